@@ -17,7 +17,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 class Block(AbstractContextManager[None]):
     """A context manager that can also decorate a `def` or an `async def`.
 
-    As a decorator, the result of `contextmanager` would end before an `async def` began to run.
+    The context managers that `contextlib.contextmanager` makes cannot decorate an `async def`. They
+    exit as soon as the call has created the coroutine, before the coroutine's body runs.
     """
 
     def __init__(self, name: str, make_manager: Callable[[], AbstractContextManager[None]]) -> None:
@@ -50,7 +51,10 @@ class Block(AbstractContextManager[None]):
 
 
 def block(generator: Callable[P, Iterator[None]]) -> Callable[P, Block]:
-    """Do what `contextmanager` does, for a generator that lets every exception through."""
+    """Decorate a generator function, as `contextmanager` does, so that it returns a `Block`.
+
+    The generator cannot suppress an exception that is raised in the `with` block.
+    """
     manager = contextmanager(generator)
 
     @wraps(generator)
@@ -61,7 +65,11 @@ def block(generator: Callable[P, Iterator[None]]) -> Callable[P, Block]:
 
 
 def setting(variable: ContextVar[T], value: T, block_name: str) -> Iterator[None]:
-    """Yield once while the variable has the value. Use this with `yield from` in a `block`."""
+    """Set a context variable to `value`, yield once, and then restore the variable.
+
+    Use this with `yield from` in a generator that is decorated with `block`. `block_name` names
+    that context manager in error messages.
+    """
     token = variable.set(value)
     try:
         yield

@@ -1,4 +1,4 @@
-"""Lets callers skip a server for a while after a call to it was slow to fail."""
+"""Lets callers skip a server for a while, after a call to it took a long time and failed."""
 
 import time
 
@@ -10,7 +10,10 @@ _FACTOR = 4
 
 
 class Cooldown:
-    """A period in which callers should skip a server, because a call to it was slow to fail."""
+    """A period in which callers should skip a server, so that they do not all wait for it.
+
+    The period starts when a call to the server takes a long time and then fails.
+    """
 
     def __init__(self) -> None:
         self._until = 0.0

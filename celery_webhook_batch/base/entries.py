@@ -9,8 +9,8 @@ are separated by spaces, and come in this order:
 - `p` alone, if that delivery was set aside and is being replayed
 - `t` followed by the ids of the trace and the span in which the event was made
 
-A past request that is sent again has no deliveries. An event in it that can expire has the heading
-`CAN_EXPIRE`.
+When a past request is sent again, its events have no `DeliveryRef`. If such an event's type has
+`expires_after`, the event gets the fixed heading `CAN_EXPIRE`, so that its expiry is still checked.
 
 In version 2 of the stored format, a delivery was written `r<row number>.<generation>`. Such entries
 are still read, and are never rewritten.
@@ -87,7 +87,7 @@ def key_digest_of(entry: bytes) -> str | None:
 
 
 def delivery_of(entry: bytes) -> str | None:
-    """Return the text of an entry's `DeliveryRef`, if its heading has one."""
+    """Return the `<event id>.<generation>` in the metadata before an entry's JSON, if any."""
     match = _DELIVERY.match(entry)
     return match[1].decode() if match else None
 

@@ -17,9 +17,11 @@ def cryptography(module: str) -> Any:
 
 
 def botocore(module: str) -> Any:
-    """Import and return a submodule of the optional `botocore` package, or for "" the package.
+    """Import and return a submodule of the optional `botocore` package.
 
-    If the package is missing, raise `ValueError`, as `cryptography` does.
+    If `module` is "", return the package itself. If the package is missing, raise `ValueError`. The
+    message starts with "needs an extra", so that the caller can put the name of a setting before
+    it.
     """
     try:
         return import_module(f"botocore.{module}".rstrip("."))

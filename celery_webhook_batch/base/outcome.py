@@ -39,7 +39,12 @@ class Outcome(NamedTuple):
 
     @property
     def meaning(self) -> int | None:
-        """The status that decides whether the batch was delivered, and what happens if not."""
+        """The HTTP status that decides whether the batch was delivered, and how to treat a failure.
+
+        This is usually the response's status. A failed call to an AWS destination can set the field
+        `counts_as`, which is then used instead. That is needed because AWS may report a failure
+        with the status 200, or throttling with 400.
+        """
         return self.counts_as or self.status
 
     @property

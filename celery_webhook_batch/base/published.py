@@ -70,6 +70,10 @@ def decode_to_show(event: str) -> Any:
 
 
 def _fields_before_data(event: str) -> dict[str, str]:
-    """Decode the start of a published event's JSON, with an empty `data`. Other JSON gives `{}`."""
+    """Return the fields that come before `data` in a published event's JSON, such as `id`.
+
+    The data is not decoded, and the result has "" in its place. Return `{}` if `publish` did not
+    create the event.
+    """
     head = HEAD.match(event)
     return dict(json.loads(head[0] + '""}')) if head else {}

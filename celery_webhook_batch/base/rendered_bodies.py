@@ -28,9 +28,10 @@ LONGEST_REFERENCE = 41
 
 
 def with_references(webhook_id: str, rendered: str, events: Iterable[str]) -> str:
-    """Return a request's rendered body with references in place of its events' large data.
+    """Return the copy of a request's rendered body that the history stores.
 
-    `events` has the JSON of each of the request's events, in order.
+    Each large event's data is replaced by a short placeholder, called a reference, because the
+    history already has that data. `events` has the JSON of each of the request's events, in order.
     """
     return _replace_in_order(rendered, _data_and_references(webhook_id, events))
 
@@ -46,7 +47,10 @@ def restored(webhook_id: str, stored: str, events: Iterable[str]) -> str:
 
 
 def _data_and_references(webhook_id: str, events: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """Yield the contents of each large event's data, with the reference that stands for them."""
+    """Yield (the data's JSON, the placeholder that replaces it) for each event with large data.
+
+    The JSON is yielded without its outer braces, brackets or quotes.
+    """
     for index, event in enumerate(events):
         data = _data_of(event)
         if len(data) >= LEAST_DATA and data[0] in _REFERENCES:
@@ -57,8 +61,9 @@ def _data_and_references(webhook_id: str, events: Iterable[str]) -> Iterator[tup
 def _data_of(event: str) -> str:
     """Return the JSON of a published event's `data`, or the whole JSON of any other event.
 
-    Return nothing for a published event of an unusual shape. Its whole JSON will not do, because an
-    endpoint for all tenants gets it with a key that the event log's copy lacks.
+    Return "" for a published event whose `data` cannot be located. That event's whole JSON cannot
+    be used instead, because it can differ between the request and the event log: `tenant` is added
+    to the event when it is sent to an endpoint for all tenants.
     """
     if head := HEAD.match(event):
         return event[head.end() : -1]
@@ -66,9 +71,10 @@ def _data_of(event: str) -> str:
 
 
 def _replace_in_order(text: str, replacements: Iterable[tuple[str, str]]) -> str:
-    """Replace each `(old, new)` once, after the previous one, and stop at the first that is absent.
+    """Return `text` with one occurrence of `old` replaced by `new`, for each `(old, new)` pair.
 
-    Stopping there keeps the time in proportion to the length of the text.
+    The search for each `old` starts where the previous replacement ended. If an `old` is not found,
+    the remaining pairs are ignored. That keeps the running time proportional to the text's length.
     """
     parts, position = [], 0
     for old, new in replacements:

@@ -175,8 +175,9 @@ class Claims:
     ) -> BatchRemoval | None:
         """Turn a batch into a dead letter, because its request body could not be rendered.
 
-        Pass `is_unsent` if no receiver can have accepted the batch. No receiver then knows its old
-        body, so a replay of the dead letter may use another body format.
+        Pass `is_unsent` if it is certain that the endpoint has never accepted the batch. A replay
+        of the dead letter may then use another body format, because it need not match an earlier
+        request.
 
         Return `None` if the caller no longer holds the claim (the exclusive right to send the
         batch).

@@ -4,9 +4,13 @@ from .scripts import ScriptRunner
 
 
 class DatabaseTokens:
-    """The set of tokens of the databases that have sent through this Redis and key prefix.
+    """The set, in Redis, of the tokens of the databases that may send through this Redis.
 
-    There can be several, since projects may share a prefix, and a backup may have an older token.
+    A token is a random string that a database stores too. A database whose token is missing from
+    the set may be a copy, such as one in staging.
+
+    Each key prefix has one set. It can hold several tokens, since projects may share a prefix, and
+    a restored backup may have an older token.
     """
 
     def __init__(self, scripts: ScriptRunner) -> None:

@@ -1,13 +1,14 @@
-"""The due lists, through which scheduled flushes reach workers without a Celery message each.
+"""Due lists let workers get scheduled flushes without one Celery message for each flush.
 
-Each Celery queue has one list in Redis. A flush message names the list, and grants the worker
-process that receives it one short lease, during which that process takes flushes from the list.
-While a lease lasts, or a message is on its way, callers only add to the list.
+A due list is a Redis list of the flushes that wait for a worker. Each Celery queue has one. A
+Celery flush message names the list. The worker process that receives the message gets a short
+lease, during which it takes flushes from the list. While a lease lasts, or a message is on its way,
+callers only add their flushes to the list.
 
-The list is only a hint. A flush that it loses is scheduled again by the recovery sweep.
+A flush that is lost from the list is only delayed: the periodic recovery sweep schedules it again.
 
-Each member of a list is `<ticket>/<owner> <app id>`. Flushes that were added together have the same
-owner, so that a worker can let other flushes go between them.
+Each item of a list is `<ticket>/<owner> <app id>`. The owner is a label that is shared by flushes
+which were added together. It lets a worker take turns between such a group and other flushes.
 
 The key `group-lease:<name>` holds the token of the latest lease, or the word `message` while a
 message is on its way. The list itself is `group:<name>`, as in version 0.3.0, so a queued message
@@ -37,7 +38,10 @@ _MOST_MESSAGES = 16
 
 @dataclass
 class Lease:
-    """A worker process's right to take flushes from the due list `name`."""
+    """A worker process's short-lived right to take flushes from the due list `name`.
+
+    A due list is a Redis list of the scheduled flushes that wait for a worker of one Celery queue.
+    """
 
     name: str
     token: str = field(default_factory=lambda: os.urandom(8).hex())
@@ -46,7 +50,7 @@ class Lease:
 
 
 class Taken(NamedTuple):
-    """The flushes that a worker took from a due list, and what became of its lease."""
+    """The flushes that a worker took from a due list, and whether it may go on taking more."""
 
     #: Each flush with its owner.
     flushes: list[tuple[Wakeup, str]]
@@ -56,7 +60,11 @@ class Taken(NamedTuple):
 
 
 def _parse(member: bytes) -> tuple[Wakeup, str]:
-    """Return a listed flush and its owner. Version 0.3.0 stored no owner."""
+    """Parse an item of a due list, `<ticket>/<owner> <app id>`, into its flush and its owner.
+
+    The owner is a label that is shared by flushes which were added together. It is "" for an item
+    that version 0.3.0 wrote.
+    """
     heading, app_id = member.decode().split(" ", 1)
     ticket, _, owner = heading.partition("/")
     return Wakeup(app_id, ticket), owner
@@ -69,7 +77,10 @@ class DueLists:
         self._scripts = scripts
 
     def add(self, name: str, wakeups: Sequence[Wakeup], *, is_busy: bool) -> Sequence[Wakeup]:
-        """Add flushes to a list, and return the flushes for which the caller must publish messages.
+        """Add flushes to the due list `name`, and return those that need a Celery message.
+
+        The caller must publish a message for each returned flush. The workers that get those
+        messages take the other flushes from the list.
 
         `is_busy` says that the flushes have much to send, and should go to different processes.
         """
@@ -85,11 +96,19 @@ class DueLists:
         return wakeups[: reply["messages"]]
 
     def forget_message(self, name: str) -> None:
-        """Note that a list's message could not be published, so that the next caller tries."""
+        """Delete the note in Redis that a Celery message for this due list is on its way.
+
+        Call this if the message could not be published. The next caller of `add` is then told to
+        publish one.
+        """
         self._scripts.run_commands([("DEL", self._scripts.keys.due_list(name)[1])])
 
     def take(self, lease: Lease, *, is_last: bool) -> Taken:
-        """Take the listed flushes, up to the lease's share. With `is_last`, end the lease too."""
+        """Take flushes from the Redis list on which the worker holds this lease.
+
+        All calls with one lease together take at most `_SHARE` flushes. With `is_last`, this call
+        also ends the lease.
+        """
         return self._take(lease, _SHARE - (lease.taken or 0), is_last)
 
     def give_up(self, lease: Lease) -> Taken:

@@ -115,15 +115,26 @@ class Eraser:
         return Wakeup(app_id, ticket) if ticket else None
 
     def forget_rate(self, app_id: str) -> None:
-        """Delete the time of the endpoint's next allowed request, which a purge leaves."""
+        """Delete the Redis key that says when the endpoint's rate limit allows the next request.
+
+        Purging the endpoint does not delete that key.
+        """
         self._scripts.run_commands([("DEL", self._scripts.keys.of_kind(app_id, b"rate"))])
 
     def drop_stale(self, app_id: str, event_ids: Collection[str], *, has_expired: bool) -> None:
-        """Remove outdated or expired published events that wait in Redis for the endpoint.
+        """Remove the given published events, which are outdated or expired, from Redis.
 
-        A batch that holds such an event is dissolved, unless it is in flight or its retry is not
-        due. It also stays if it may have been accepted, unless the event `has_expired`. The record
-        of the endpoint's failures stays, so the backoff goes on for the events that are left.
+        `has_expired` says that the events are expired. Otherwise they are outdated, which means
+        that newer events have replaced them.
+
+        If an event is already in a batch, the batch is broken up so that the event can be removed.
+        The batch stays whole, and keeps the event, in these cases:
+
+        - Its request is in flight.
+        - Its retry is not due yet.
+        - The endpoint may have accepted it already, and the event is outdated rather than expired.
+
+        The endpoint's failures are not reset, so its remaining events still wait for the backoff.
         """
         stale = "expired" if has_expired else "outdated"
         for part in ("wave", "waiting"):

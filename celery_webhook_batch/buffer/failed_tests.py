@@ -37,7 +37,10 @@ def forget(scripts: ScriptRunner, app_id: str) -> None:
 
 
 def read(scripts: ScriptRunner, app_ids: Sequence[str]) -> dict[str, FailedTest]:
-    """Return each endpoint's failed test by app id, unless a worker has made an attempt since."""
+    """Return, by app id, the failure of each endpoint whose last test event failed.
+
+    An endpoint is left out if a worker has attempted a delivery to it since the test.
+    """
     replies = scripts.run_commands([("GET", _key(scripts, app_id)) for app_id in app_ids])
     notes = {
         app_id: json.loads(note) for app_id, note in zip(app_ids, replies, strict=True) if note

@@ -94,7 +94,7 @@ class AppStatus:
 
     @property
     def owner(self) -> str:
-        """The endpoint's tenant, or else its app id."""
+        """The endpoint's tenant, or the endpoint's app id if it has no tenant."""
         return self.tenant or self.app_id
 
     @property
@@ -178,7 +178,7 @@ class Inspection:
         self._scripts = scripts
 
     def active_apps(self) -> list[str]:
-        """Return the app ids of the endpoints that have events or a pause in Redis.
+        """Return the app ids of the endpoints for which Redis holds events or records a pause.
 
         Dead letters count as events, and so do events that wait for their transaction to commit.
         """
@@ -289,7 +289,7 @@ class Inspection:
             yield json.loads(metadata), joined
 
     def answers_since(self, since: float) -> dict[str, float]:
-        """Return when each host last gave an HTTP answer, by the digest of its name.
+        """Return when each host last gave an HTTP response, keyed by a digest of the host's name.
 
         The times are in seconds since the epoch. A host that last answered before `since` is left
         out.

@@ -150,10 +150,18 @@ class Keys:
         return self._stems[shard_of(app_id)] + b"receipt:" + name
 
     def single(self, kind: bytes) -> bytes:
-        """Return a key of which there is only one, such as `b"timeline"`."""
+        """Return the name of a Redis key that belongs to no endpoint and exists in only one shard.
+
+        `kind` says which key, such as `b"timeline"`.
+        """
         return self._stems[0] + kind
 
     def due_list(self, name: str) -> list[bytes]:
-        """Return the keys of a due list, of its lease, and of its count of optional messages."""
+        """Return the three Redis keys of a due list, which holds flushes that wait for a worker.
+
+        The first key holds the list, and the second the lease of a worker that takes from the list.
+        The third counts the extra Celery messages that were published lately to wake further
+        workers, which then help with the list.
+        """
         stem, kinds = self._stems[shard_of(name)], (b"group", b"group-lease", b"group-optional")
         return [b"%s%s:%s" % (stem, kind, name.encode()) for kind in kinds]

@@ -11,7 +11,7 @@ _SECONDS_KEPT = 86400
 
 
 class Sample(NamedTuple):
-    """The state of delivery at one moment. The counts of delivered events only ever grow."""
+    """The size of the backlog and the running totals of delivered events, at one moment."""
 
     #: In seconds since the epoch, by Redis's clock.
     time: float
@@ -24,7 +24,10 @@ class Sample(NamedTuple):
 
 
 class Timeline:
-    """The samples of the last day. Workers take turns to add one each minute."""
+    """The last day's samples of the backlog and of the delivery counters, kept in Redis.
+
+    Workers take turns to add one sample each minute.
+    """
 
     def __init__(self, scripts: ScriptRunner) -> None:
         self._run = scripts.run_commands

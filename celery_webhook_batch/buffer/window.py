@@ -118,12 +118,15 @@ class Window:
     ) -> list[Wakeup]:
         """Note in Redis that these endpoints have deliveries waiting in the database.
 
-        Return the flushes that this schedules, which the caller must pass on to the workers. With
-        `is_early`, the deliveries are about to commit, so the flushes wait for the whole `delay`.
+        Return the flushes that this schedules. The caller must pass them on to the workers.
 
-        Redis schedules no flush for an endpoint that an earlier flush found paused. Pass
-        `is_running` to lift that block, if the database has just shown that the endpoints are not
-        paused.
+        Pass `is_early` if the transaction that adds the deliveries has not committed yet. Each
+        flush then waits for as long as the setting `delay` says, so that the commit can finish
+        first.
+
+        If an earlier flush found an endpoint paused, Redis normally schedules no more flushes for
+        it. Pass `is_running` to schedule them again. Do so only if the database has just shown that
+        the endpoints are not paused.
         """
         arguments: dict[str, Argument] = {
             "delay_ms": ms(self._scripts.settings.delay),
@@ -146,16 +149,21 @@ class Window:
         self._scripts.run(_PARK, wakeup.app_id, ticket=wakeup.ticket or None)
 
     def held_event_ids(self, app_id: str, *, keeps_filling: bool = False) -> set[str]:
-        """Return the ids of the events in the endpoint's window.
+        """Return the ids of the endpoint's events that have been copied from the database to Redis.
 
-        Any fill under way is cancelled, unless `keeps_filling` is set.
+        A worker may be copying more events at this moment. That copy is cancelled, unless
+        `keeps_filling` is set.
         """
         reply = self._scripts.run(_HELD, app_id, keeps_filling=keeps_filling)
         names = (reply.text("rows") or "").split()
         return {DeliveryRef.parse(name).event_id for name in names}
 
     def widen_expiry_margin(self, app_id: str) -> None:
-        """Have the endpoint's next flushes also drop the events that are about to expire."""
+        """Double the endpoint's expiry margin, so that flushes drop expiring events earlier.
+
+        A flush drops the events that will expire within the margin, as well as those that have
+        expired.
+        """
         self._scripts.run(_WIDEN_MARGIN, app_id)
 
     def has_pause_of_0_1(self, app_id: str) -> bool:
@@ -220,7 +228,7 @@ class Window:
         return [_parse_condition(*pair) for pair in self._run(_CONDITION, calls)]
 
     def with_results(self, app_ids: Sequence[str]) -> list[str]:
-        """Return the app ids, among these, that have delivery results which await write-back."""
+        """Return those of the app ids that have delivery results in Redis, waiting to be saved."""
         keys = (self._scripts.keys.of_kind(app_id, b"settled") for app_id in app_ids)
         found = self._scripts.run_commands([("EXISTS", key) for key in keys])
         return list(compress(app_ids, found))

@@ -30,7 +30,10 @@ def _accept_in_subcommands(group: click.Group) -> None:
 
 
 def _act_as(context: click.Context, option: click.Parameter, typed: str | None) -> None:
-    """Name the actor until the command ends, as a click callback."""
+    """Set the name under which the audit log records this command's actions.
+
+    This is the click callback of `--actor`. The name applies until the command ends.
+    """
     from ..hub.tenants import audit
 
     if typed is not None and not typed.strip():
@@ -44,7 +47,10 @@ def _act_as_if_given(context: click.Context, option: click.Parameter, typed: str
 
 
 def _default_actor() -> str:
-    """Return the name in the environment, the user who ran `sudo`, or this process's user."""
+    """Return the name for the audit log when `--actor` is not given.
+
+    That is `$WEBHOOK_BATCH_ACTOR`, or else the user who ran `sudo`, or else this process's user.
+    """
     for variable in (ACTOR_VARIABLE, "SUDO_USER"):
         if name := os.environ.get(variable, "").strip():
             return name

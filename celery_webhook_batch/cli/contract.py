@@ -11,7 +11,10 @@ from .common import project_celery_app, say
 
 
 class _CannotCheck(click.ClickException):
-    """The file or the settings are unusable. The exit status 1 is kept for a breaking change."""
+    """An error for an unusable contract file or unusable settings.
+
+    The command then exits with status 2, because status 1 means a breaking change.
+    """
 
     exit_code = 2
 

@@ -51,8 +51,9 @@ def migrate() -> None:
 def adopt(disable_endpoints: bool, force: bool) -> None:
     """Let a copy of the database send webhooks and mails.
 
-    Workers send nothing from a database that is at a new address, unless their Redis knows that
-    database. In staging, add --disable-endpoints, or your real customers will get its events.
+    Workers treat a database as a copy if its address has changed and their Redis has no record of
+    it. They send nothing from a copy until you run this command. In staging, add
+    --disable-endpoints, or your real customers will get the copy's events.
     """
     from ..hub import adoption
 

@@ -23,14 +23,18 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
 
 
 def verdict_lines(verdict: Verdict) -> Iterator[str]:
-    """Yield the answer to "is it us?", and then each fault with its fix."""
+    """Yield a line that says whether the sending side is at fault, then each fault with its fix."""
     yield verdict.headline
     for fault in verdict.faults:
         yield f"  {fault.message} Fix: {fault.fix}"
 
 
 def status_as_json(status: AppStatus) -> dict[str, object]:
-    """Return the fields of a status, except the one that only the verdict can interpret."""
+    """Return an endpoint's status as a dict for JSON output.
+
+    The field `silence` is left out. It is internal, and is used only to judge whether the sending
+    side is at fault.
+    """
     return {name: value for name, value in vars(status).items() if name != "silence"}
 
 

@@ -21,9 +21,10 @@ if TYPE_CHECKING:
 def erase_tenant(tenant: str, status: bool, force: bool, as_json: bool) -> None:
     """Erase a tenant with all that is stored for it.
 
-    That is its endpoints, events, history, audit log, usage and plan. Its portal links are
-    withdrawn. Workers finish the erasure. Unless you give --force, the command first shows what the
-    tenant has and asks for confirmation. There is no undo.
+    This erases the tenant's endpoints, events, history, audit log, usage and plan, and withdraws
+    its portal links. The command starts the erasure, and workers finish it. Unless you give
+    --force, the command first shows what the tenant has and asks for confirmation. There is no
+    undo.
     """
     from ..hub.endpoints.validation import tenant_argument
     from ..hub.erasure import tenant_erasure

@@ -25,7 +25,7 @@ class ApiAuth(NamedTuple):
 
     @property
     def http_scheme(self) -> str:
-        """The scheme of the standard `Authorization` header, or "" if the header is another."""
+        """The scheme, such as "Bearer", if the key is sent in `Authorization`. Otherwise ""."""
         return self.scheme if self.header == "Authorization" else ""
 
     def header_line(self, key: str) -> str:

@@ -57,7 +57,10 @@ class EventType(NamedTuple):
 
     @property
     def lacks_example(self) -> bool:
-        """Whether no test event of this type can be sent, because none would match its schema."""
+        """Whether the type is defined by a class but has no example.
+
+        No test event of such a type can be sent, because it would not match the type's schema.
+        """
         return self.model is not None and self.example is None
 
 
@@ -116,7 +119,10 @@ def _parse_event_type(name: str, entry: object) -> EventType:
 
 
 def _option(details: Mapping[str, Any], key: str, parse: Callable[[Any], T]) -> T | None:
-    """Parse the value of one key of an entry. Return `None` if the entry gives no value."""
+    """Return `parse(details[key])`, or `None` if that key is missing or its value is `None`.
+
+    `details` is one event type's entry in the setting `event_types`.
+    """
     try:
         return None if details.get(key) is None else parse(details[key])
     except ValueError as error:
@@ -124,7 +130,11 @@ def _option(details: Mapping[str, Any], key: str, parse: Callable[[Any], T]) -> 
 
 
 def _with_class(event_type: EventType, details: Mapping[str, Any]) -> EventType:
-    """Complete a typed entry from its class. The entry's own description and example come first."""
+    """Return the event type with the schema, description and example of its `model` class.
+
+    `details` is the type's entry in the setting. A description or an example that is given there
+    takes precedence over the class's.
+    """
     if details.get("schema") is not None:
         raise ValueError('give either "model" or "schema", since the class defines the schema')
     try:
@@ -178,9 +188,10 @@ def matches(patterns: list[str], event_type: str) -> bool:
 
 
 def allows(patterns: Sequence[str] | None, event_type: str) -> bool:
-    """Return whether a limit on event types, as a plan or an `Access` has, covers the type.
+    """Return whether an event type matches the `event_types` of a plan or of an `Access`.
 
-    Unlike an endpoint's list of types, an empty list covers no type. `None` covers every type.
+    If `patterns` is `None`, every type is allowed. If it is empty, no type is allowed. That differs
+    from an endpoint's list of types, where an empty list means all types.
     """
     return patterns is None or (bool(patterns) and matches(list(patterns), event_type))
 

@@ -249,7 +249,8 @@ _KEYWORDS = [*list(inspect.signature(Endpoint).parameters)[:-1], *PER_ENDPOINT]
 def for_destination(destination: Destination, **options: Any) -> Endpoint:
     """Return the endpoint that sends to a destination. `options` are keywords of `Endpoint`.
 
-    Its `location` is the service, and its `url` is the resource's address.
+    The endpoint's `location` is the URL of the AWS service, to which requests go. Its `url` is the
+    address of the queue, bucket or bus, as it is shown to people.
     """
     endpoint = Endpoint(destination.url, signer="none", **options)
     vars(endpoint).update(destination=destination, url=destination.address)

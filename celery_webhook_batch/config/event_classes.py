@@ -41,12 +41,18 @@ class _ReceiversSchema(GenerateJsonSchema):
         return super().field_is_required(field, total)
 
     def tagged_union_schema(self, schema: Any) -> dict[str, Any]:
-        """Let the members of a union overlap, if a function and not a field tells them apart."""
+        """Generate `anyOf` in place of `oneOf` for a union whose discriminator is a function.
+
+        No field tells the members of such a union apart, so a value may match several of them.
+        """
         generated = super().tagged_union_schema(schema)
         return generated if "discriminator" in generated else {"anyOf": generated["oneOf"]}
 
     def generate(self, schema: Any, mode: JsonSchemaMode = "validation") -> dict[str, Any]:
-        """Leave out any ban on other fields, since receivers must accept fields that are added."""
+        """Generate the schema, without `"additionalProperties": false` on any of its classes.
+
+        Receivers must accept fields that are added later.
+        """
         generated = super().generate(schema, mode)
         for definition in _objects_in(generated):
             if definition.get("additionalProperties") is False:
@@ -114,9 +120,11 @@ class EventClass:
         return instance, plain
 
     def own_example(self) -> Any:
-        """Check the examples of the class and of its fields, and return the first as it is sent.
+        """Validate the examples in the class and its fields, and return the first usable one.
 
-        Return `None` if the examples do not make a valid event. Raises `Mismatch` for a wrong one.
+        The example is returned as the JSON values that would be sent. Return `None` if there are
+        too few examples to make a valid event. Raise `Mismatch` if an example does not fit the
+        class.
         """
         examples = list(self._checked_examples())
         # An example of the whole event has only one member of each union.
@@ -126,15 +134,19 @@ class EventClass:
         return examples[0] if examples else None
 
     def _schema(self, **options: Any) -> dict[str, Any]:
-        """Generate a JSON schema of plain values, in which a lazily translated text is a string."""
+        """Return the class's JSON schema, built only of JSON types such as `dict` and `str`.
+
+        A lazily translated text in the schema, such as a description, is converted to a `str`.
+        """
         schema = self._adapter.json_schema(**options)
         return dict(json.loads(encode_event(schema, 2**24, "its schema")))
 
     def _check(self, instance: object, plain: Any) -> None:
-        """Raise `Mismatch` unless the dumped values match the schema that customers see.
+        """Raise `Mismatch` unless `plain`, the instance's JSON values, fits the published schema.
 
-        An instance need not fit its class: a dataclass validates nothing, and a model can change
-        after its validation. A dict in place of a nested model would be sent with all of its keys.
+        Being an instance of the class does not guarantee that. A dataclass validates nothing, and a
+        model can be changed after its validation. For example, if a dict is assigned in place of a
+        nested model, all of the dict's keys would be sent.
         """
         try:
             json.dumps(plain, allow_nan=False)
@@ -154,8 +166,9 @@ class EventClass:
     def _checked_examples(self) -> Iterator[Any]:
         """Yield each usable example as it would be sent, and raise `Mismatch` for a wrong one.
 
-        An example that was assembled from fields is skipped if it fails for any other reason than a
-        value that the class's author wrote.
+        An example that was assembled from the fields' examples may be invalid through no fault of
+        the class's author, for instance because a required field has no example. Such an example is
+        skipped. It raises only if a value that the author wrote is invalid.
         """
         for example, written_parts in schema_examples.examples_of(self._input_schema):
             is_whole = example in written_parts
@@ -177,7 +190,7 @@ class EventClass:
 
 @cache
 def _check_member(cls: type) -> None:
-    """Raise `Mismatch` if a class that is a member of a union has a wrong example."""
+    """Raise `Mismatch` if an example in `cls`, a member of a union, does not fit that class."""
     try:
         member = EventClass(cls)
     except ValueError:  # The class has a schema only with the configuration of the outer class.
@@ -203,6 +216,10 @@ def _strict_validator(schema: dict[str, Any]) -> Draft202012Validator:
 
 
 def _in_written_parts(problems: list[ErrorDetails], written_parts: list[Any]) -> list[ErrorDetails]:
-    """Return the problems of each field in which only values that the author wrote are at fault."""
+    """Return the errors in an assembled example for which the class's author is responsible.
+
+    `written_parts` has the example values that the author wrote. Errors are grouped by top-level
+    field. A field's errors are returned only if all of them are about values in `written_parts`.
+    """
     excused = {problem["loc"][:1] for problem in problems if problem["input"] not in written_parts}
     return [problem for problem in problems if problem["loc"][:1] not in excused]

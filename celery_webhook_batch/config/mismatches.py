@@ -69,7 +69,11 @@ class Mismatches:
         return f"{self._path(path)}: Breaks the schema's rule {keyword!r}"
 
     def _path(self, parts: Iterable[str | int], shown: Iterable[str | int] = ()) -> str:
-        """Join the way to a field, as in `lines.0.sku`, with `*` for a key that names no field."""
+        """Return the dotted path to a field, such as `lines.0.sku`, for an error message.
+
+        A key that is neither a declared field's name nor in `shown` is written as `*`. Such a key
+        is part of the data, which a message must not reveal.
+        """
         names = {*self._field_names, *shown}
         steps = (
             repr(part).strip("'")[:100] if isinstance(part, int) or part in names else "*"

@@ -11,10 +11,11 @@ _EMPTY: tuple[Any, ...] = (None, {}, [])
 
 
 def examples_of(schema: Mapping[str, Any]) -> Iterator[tuple[Any, list[Any]]]:
-    """Yield examples of the whole data, each with a list of its parts that the author wrote.
+    """Yield (an example of an event's data, the values in it that the schema's author wrote).
 
-    The schema's own examples come first. The others are assembled from the examples of the fields,
-    first with optional fields and then without, and may be incomplete.
+    The examples that the schema gives for the whole data come first. The others are assembled from
+    the examples of the fields, first with optional fields and then without. An assembled example
+    may be incomplete.
     """
     definitions = schema.get("$defs", {})
     root_name = schema.get("$ref", "").rpartition("/")[2]  # A recursive class has a reference.
@@ -44,13 +45,16 @@ def _parts_of(value: Any) -> Iterator[Any]:
 
 
 def _listed(schema: Mapping[str, Any]) -> list[Any]:
-    """Return the examples that a schema gives for itself, also under OpenAPI 3.0's `example`."""
+    """Return a schema's `examples`, or else its `example`, which is OpenAPI 3.0's keyword."""
     examples = schema.get("examples", [schema["example"]] if "example" in schema else [])
     return examples if isinstance(examples, list) else [examples]
 
 
 class _Assembler:
-    """Assembles an example from each field's example number `index`, or from its last example."""
+    """Builds one example of an event's data from the examples of its fields.
+
+    Each field contributes its example at position `index`, or its last one if it has too few.
+    """
 
     def __init__(
         self, definitions: Mapping[str, Any], index: int, has_optional_fields: bool

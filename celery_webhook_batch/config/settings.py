@@ -127,9 +127,10 @@ class Settings:
 
     @property
     def allowed_types(self) -> Catalogue | None:
-        """Return the only types that can be published or subscribed to, or `None` if any can.
+        """Return the event types that may be published or subscribed to, or `None` for no limit.
 
-        Only the setting `event_types` restricts the types. Watched types alone do not.
+        There is a limit only if the setting `event_types` lists some types. The types that `watch`
+        declares are then allowed too.
         """
         return self.catalogue if self.event_types else None
 
@@ -147,7 +148,7 @@ class Settings:
 
     @property
     def has_stale_types(self) -> bool:
-        """Whether any event type lets a waiting event become outdated or expire."""
+        """Whether any event type has `keep_latest` or `expires_after`."""
         return bool(self.lifetimes or self.latest_only)
 
     @property

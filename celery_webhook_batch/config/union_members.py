@@ -11,10 +11,13 @@ _OTHER_KEYS = ("default", "metadata", "config", "expected", "serialization", "de
 
 
 def union_members(core_schema: Mapping[str, Any]) -> list[type]:
-    """Return each class that a union allows, whether by itself or inside a list or a mapping.
+    """Return the classes that are members of any union in a Pydantic core schema.
 
-    A class is left out if it may accept other input here than by itself. That is so if a validator
-    converts its input first, or if it inherits the configuration of an outer class.
+    A class inside a member that is a list or a mapping counts too, as `B` does in `A | list[B]`.
+
+    A class is left out if it might accept different input inside this schema than when it is
+    validated alone. That happens if a validator converts the input before the class sees it, or if
+    the class inherits the configuration of an outer class.
     """
     definitions = {part["ref"]: part for part in core_schema.get("definitions", ())}
     followed = set[tuple[str, bool]]()

@@ -58,7 +58,7 @@ def register(event_types: Sequence[EventType]) -> Callable[[], None]:
 
 
 def _contradiction(watched: Catalogue) -> str:
-    """Return how the settings that were loaded last contradict these types, or ""."""
+    """Return an error message if the latest settings conflict with these watched types, or ""."""
     try:
         if settings := _latest_settings():
             _merge(settings.event_types or {}, watched)
@@ -70,7 +70,7 @@ def _contradiction(watched: Catalogue) -> str:
 def check(settings: _Settings) -> None:
     """Raise `ConfigurationError` if newly loaded settings contradict a watched type.
 
-    `register` checks the types that are watched later against the same settings.
+    The settings are also remembered, so that `register` can check each later `watch` against them.
     """
     global _latest_settings
     with _lock:
@@ -104,7 +104,10 @@ def _merge(listed: Catalogue, watched: Catalogue) -> Catalogue:
 
 
 def _refined(watched: EventType, entry: EventType) -> EventType:
-    """Return a watched type with what its entry in the setting adds, or raise `ValueError`."""
+    """Return a watched type merged with its entry in the setting `event_types`.
+
+    Raise `ValueError` if the entry conflicts with what `watch` publishes.
+    """
     if entry.keep_latest and watched.changed_fields:
         raise ValueError(
             '"keep_latest" would drop updates, and each update names only the fields that it '
@@ -123,9 +126,13 @@ def _refined(watched: EventType, entry: EventType) -> EventType:
 
 
 def _check_own_schema(watched: EventType, entry: EventType) -> None:
-    """Raise `ValueError` unless the entry's class or schema may describe a watched type's data.
+    """Raise `ValueError` if a watched type's entry in the setting has an unsuitable schema.
 
-    That is allowed only for a `watch` with `data=`, which cannot know the object's fields.
+    `entry` comes from the setting `event_types`. It may give a schema or a class only if `watch`
+    was called with a `data` function. Without that function, the watched fields define the schema.
+
+    The entry's schema must describe the event's whole data: the key `object`, and for an `updated`
+    event also `changed`. It may require no other key.
     """
     key = "model" if entry.model else "schema"
     if _properties(_properties(watched.schema).get("object")):

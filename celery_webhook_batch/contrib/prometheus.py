@@ -66,7 +66,11 @@ class WebhookCollector(Collector):
         return list(self._families(metrics.verdict, metrics))
 
     def collect(self) -> Iterator[Metric]:
-        """Yield the metrics, or only `up` and the verdict if Redis or the database fails."""
+        """Yield the metrics.
+
+        If Redis or the database fails, yield only the `up` metric and the verdict, which says
+        whether the sending side is at fault.
+        """
         verdict, metrics = survey(self._celery_app)
         if not metrics:
             logger.warning("No webhook metrics. %s", verdict.faults[0].message)

@@ -37,7 +37,7 @@ class AttemptCounter:
         return bool(self._counts)
 
     def add(self, attempt: AttemptReport) -> None:
-        """Count the attempt, if its request carried published events."""
+        """Count the attempt, if its request carried any event that came from `publish`."""
         if _has_published_events(attempt.batch):
             with self._lock:
                 self._counts[attempt.batch.app_id, int(attempt.time // _SECONDS_IN_A_DAY)] += 1

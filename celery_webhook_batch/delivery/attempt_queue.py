@@ -161,10 +161,11 @@ class AttemptQueue:
 
 
 def _without_copied_data(batch: Batch) -> Batch:
-    """Return the batch with only what the history needs, so that it takes little of the queue.
+    """Return a smaller copy of the batch, with only what is needed to record it in the history.
 
-    The rendered body gets references in place of its events' data. If the events are large and
-    are all in the event log, only headings with their ids are kept.
+    This saves memory while the attempt waits to be written. In the rendered body, each event's data
+    is replaced by a reference to the event. If the events are large and are all in the event log,
+    each event is also reduced to a metadata heading that holds its id.
     """
     if len(batch.joined) < rendered_bodies.LEAST_DATA:
         return batch

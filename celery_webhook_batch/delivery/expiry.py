@@ -26,7 +26,8 @@ def can_expire(settings: Settings, event: str) -> bool:
 def has_expired(settings: Settings, event: str, margin: float = 0) -> bool:
     """Return whether the event may no longer be sent. `event` is its JSON, or the start of that.
 
-    With `margin`, the event's time ends that many seconds earlier, but at most half of it is lost.
+    With `margin`, the event expires that many seconds early. The margin never takes away more than
+    half of the lifetime that `expires_after` gives the event.
     """
     head = HEAD.match(event)
     if not head or (seconds := settings.lifetimes.get(head[2].casefold())) is None:

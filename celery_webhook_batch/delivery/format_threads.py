@@ -1,9 +1,12 @@
-"""Runs the application's `render` and `sign` functions on threads that are reused while busy.
+"""Runs the application's `render` and `sign` functions on a small set of reused threads.
 
-Django keeps a database connection for each thread. A process has hundreds of flush threads, so
-they cannot each keep a connection, and opening one for every call is slow. Here a call goes to the
-thread that finished last, or to a new thread if all are busy. So there are only as many threads as
-there were lately calls at once, which `FormatLimiter` bounds, and no call waits for a slow one.
+These functions may query the database, and Django keeps a connection for each thread. A process has
+hundreds of flush threads, so they cannot each keep a connection. Opening one for every call would
+be slow.
+
+Each call therefore goes to the idle thread that was used most recently. If all threads are busy, a
+new one is started, so no call waits for a slow one. The number of threads follows the recent number
+of concurrent calls, which `FormatLimiter` limits.
 """
 
 import threading
@@ -28,7 +31,7 @@ _Inbox = SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]
 
 
 class FormatThreads:
-    """The threads that run the code of all the application's formats in one process."""
+    """A process's threads for running the application's custom formats, which render bodies."""
 
     def __init__(self, context: UserCodeContext) -> None:
         self._context, self._lock = context, threading.Lock()

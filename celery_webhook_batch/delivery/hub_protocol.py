@@ -72,7 +72,10 @@ class StoredEndpoint(Protocol):
 
     @property
     def request_fields(self) -> object:
-        """A value that stays equal for as long as `as_endpoint` would return the same endpoint."""
+        """A value to compare with an earlier one, to see whether the request settings changed.
+
+        While the value stays equal, `as_endpoint` returns the same result.
+        """
 
     def as_endpoint(self) -> Endpoint:
         """Return the `Endpoint` that requests are built from.
@@ -83,7 +86,10 @@ class StoredEndpoint(Protocol):
 
 
 class EndpointsToFlush(NamedTuple):
-    """Stored endpoints by app id, with the facts that a flush needs before it reads events."""
+    """Endpoints read from the database, by app id, with what may keep a flush from sending.
+
+    Sending is blocked by an unfinished erasure, or if the database is a copy of another.
+    """
 
     endpoints: Mapping[str, StoredEndpoint]
     #: The app ids for which Redis may still hold events that have been erased.
@@ -200,7 +206,10 @@ class Hub(Protocol):
     # For a flush.
 
     def endpoints(self, app_ids: Sequence[str]) -> EndpointsToFlush:
-        """Read stored endpoints, leaving out the ids that have none. This is usually one query."""
+        """Read the endpoints with these app ids from the database, usually in one query.
+
+        An app id that has no endpoint in the database is left out of the result.
+        """
 
     def being_erased(self, app_ids: Sequence[str]) -> Set[str]:
         """Return the app ids for which Redis may still hold events that have been erased."""
@@ -218,14 +227,16 @@ class Hub(Protocol):
         """
 
     def drop_stale(self, windows: Sequence[OpenWindow]) -> Set[str]:
-        """Drop outdated and expired events from windows, and mark their deliveries in the database.
+        """Drop outdated and expired events from Redis, and save those states in the database.
 
-        Return the app ids whose windows may have changed.
+        Each item of `windows` describes the deliveries that Redis holds for one endpoint. Return
+        the app ids whose deliveries in Redis may have changed.
         """
 
     def drop_expired(self, app_id: str, event_ids: Collection[str], *, is_stalled: bool) -> None:
-        """Remove expired events from Redis. Their deliveries are marked when they are next read.
+        """Remove these expired events from the endpoint's data in Redis.
 
+        Their deliveries get the state `expired` later, when they are next read from the database.
         `is_stalled` says that the events kept a flush from making any request.
         """
 
@@ -295,7 +306,9 @@ class Hub(Protocol):
     def recording(
         self, action: str, app_id: str, **arguments: object
     ) -> AbstractContextManager[None]:
-        """Return a context manager that adds an action to the audit log, before its block acts.
+        """Return a context manager that records an operator's action in the audit log.
+
+        The entry is written before the `with` block, in which the caller carries out the action.
 
         Nothing is recorded if no endpoint with this app id is stored. `act`, `resend` and `purge`
         record their actions themselves.
@@ -327,7 +340,11 @@ class Hub(Protocol):
         """Yield the JSON of the endpoint's published events in the given state, oldest first."""
 
     def why_held(self) -> str | None:
-        """Return why nothing may be sent if the database is a copy, and otherwise `None`."""
+        """Return a message that explains why sending is blocked, or `None` if it is not.
+
+        Sending is blocked if the database is a copy of another, such as a staging copy of
+        production.
+        """
 
     def problems(self) -> list[tuple[str, str]]:
         """Return a description and a fix for each problem that affects stored endpoints."""

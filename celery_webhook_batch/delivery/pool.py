@@ -112,8 +112,11 @@ class Pool:
     ) -> list[QueuedFlush]:
         """Queue flushes, and return those that do not fit because the pool is closed or full.
 
-        A flush that is queued already is not added twice. `needed_pace` is the kind of slot that
-        the endpoints are known to need.
+        A flush that is queued already is not added twice.
+
+        The pool limits how many of its concurrent flushes may go to slow endpoints. `needed_pace`
+        says whether these endpoints are to be treated as "quick", "unknown" or "slow" for that
+        limit.
         """
         refused, now = [], time.monotonic()
         with self._lock:

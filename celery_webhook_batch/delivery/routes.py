@@ -121,7 +121,11 @@ class Routes:
         ]
 
     def may_resolve(self, app_id: str) -> bool:
-        """Return whether `webhook_batch_endpoints` lists the app id, or has a function to ask."""
+        """Return whether `webhook_batch_endpoints` may define an endpoint for the app id.
+
+        That is so if the setting lists the app id. It is also so if the setting is a resolver
+        function and the app id is not that of a stored endpoint. The function is not called.
+        """
         return app_id in self._fixed or bool(self._resolver and not self.hub_of(app_id))
 
     def check(self, app_id: str) -> None:

@@ -71,8 +71,9 @@ def prepare(
 def sendable_app_ids(hub: Hub | None, app_ids: Sequence[str]) -> set[str]:
     """Return the app ids of the stored endpoints that may be sent to now.
 
-    An endpoint is left out if it is paused or otherwise held, has an unfinished erasure, or is
-    deleted. The result is empty if the database is unavailable, or is a copy.
+    An endpoint is left out if it is stopped (for example, paused or disabled), has an unfinished
+    erasure, or is deleted. The result is empty if the database is unavailable, or is a copy of
+    another, such as a staging copy of production.
     """
     try:
         endpoints, erasing, is_copy = hub.endpoints(app_ids) if hub else EndpointsToFlush({}, set())
@@ -90,7 +91,10 @@ def _without_stale_events(
     openings: list[OpenWindow],
     routes: Mapping[str, Route],
 ) -> list[OpenWindow]:
-    """Drop the outdated and expired events from open windows, and return the windows afterwards."""
+    """Drop outdated and expired events from Redis, and return `openings` brought up to date.
+
+    Each item of `openings` lists the deliveries that Redis holds for one endpoint.
+    """
     held = [
         opening
         for opening in openings

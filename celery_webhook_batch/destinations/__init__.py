@@ -1,8 +1,8 @@
-"""Destinations: the AWS services that a stored endpoint can get its events in, in place of a URL.
+"""Destinations: AWS services, such as SQS, that get an endpoint's events in place of a URL.
 
-A destination says how to ask its service to take some events, and how to read the answer. It uses
-no network and no credentials; `http/aws_sender.py` signs and sends. To add a kind, write a subclass
-of `Destination` in a file of its own, and list it here.
+A `Destination` builds the request that passes events to its service, and interprets the response.
+It does not use the network or the credentials: `http/aws_sender.py` signs and sends the request. To
+add a kind of destination, write a subclass of `Destination` in a new file, and list it here.
 """
 
 from .destination import Destination, InvalidDestination

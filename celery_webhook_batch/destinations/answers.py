@@ -1,4 +1,4 @@
-"""Says what a service's error means, for the customer and for the policy on retries."""
+"""Interprets an AWS service's error: what to tell the customer, and whether to retry."""
 
 import re
 from collections.abc import Sequence
@@ -40,7 +40,11 @@ def diagnose(destination: Destination, action: str, error: ServiceError) -> Diag
 def diagnose_entries(
     destination: Destination, action: str, errors: Sequence[ServiceError]
 ) -> tuple[Diagnosis, ServiceError]:
-    """Explain the error that matters most among a call's failed entries, and return it too."""
+    """Choose one of the errors of a call's failed messages, and return its diagnosis and the error.
+
+    An error that says a message is too large is preferred. Otherwise the choice is the error whose
+    diagnosis has the lowest HTTP status in `counts_as`.
+    """
     pairs = [
         (_known(destination, action, error) or _unknown(reasons.ENTRY_REFUSED, error), error)
         for error in errors
@@ -70,7 +74,11 @@ def _known(destination: Destination, action: str, error: ServiceError) -> Diagno
 
 
 def _unknown(text: str, error: ServiceError) -> Diagnosis:
-    """Name the error by its code. Other text from the service is never part of a reason."""
+    """Return the diagnosis for an unrecognised error: `text`, with the error's code filled in.
+
+    The service's message is never included. If the code does not look like an error code, the
+    diagnosis has an empty reason.
+    """
     if not re.fullmatch(r"[A-Za-z0-9.]{1,80}", error.code):
         return Diagnosis("")
     counts_as = INVALID if _MAY_BE_ABOUT_AN_EVENT.fullmatch(error.code) else NOT_ABOUT_AN_EVENT

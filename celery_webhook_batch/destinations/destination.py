@@ -11,7 +11,7 @@ from .calls import Answer, Call, Parcel, ServiceError
 
 
 class Field(NamedTuple):
-    """A key of an endpoint's `destination`, with its label and its help for a form."""
+    """Describes one key of an endpoint's `destination`: its label and help text in a web form."""
 
     label: str
     help: str = ""
@@ -98,7 +98,7 @@ class Destination(ABC):
         return destination
 
     def resource_problems(self) -> dict[str, str]:
-        """Normalise the keys that name the resource, and return what is wrong with them."""
+        """Normalise the fields that name the queue, bucket or bus, and return errors by field."""
         self.values["region"] = self["region"].lower()
         try:
             self.normalise()
@@ -109,7 +109,11 @@ class Destination(ABC):
         return {}
 
     def take_region(self, region: str | None) -> None:
-        """Use the region that the resource's URL or ARN shows, if it shows one."""
+        """Set the destination's region to `region`, which was read from its URL or ARN.
+
+        Do nothing if `region` is `None`. Raise `InvalidDestination` if the customer gave a
+        different region.
+        """
         if region and self["region"] not in ("", region):
             text = tr("The destination is in {region}. Leave the region empty.", region=region)
             raise InvalidDestination({"region": text})
@@ -151,7 +155,7 @@ class Destination(ABC):
         return {}
 
     def without_key(self) -> dict[str, str]:
-        """Return the values for somebody who may see the destination, but no credential."""
+        """Return the destination's values without the access key's id and secret."""
         return {name: value for name, value in self.values.items() if "access_key" not in name}
 
     @property
@@ -164,7 +168,10 @@ class Destination(ABC):
 
     @property
     def url(self) -> str:
-        """Where calls are sent. Only `endpoint_url` lets a customer choose the server."""
+        """The URL to which calls are sent: `endpoint_url` if it is set, or else the AWS service's.
+
+        No other value that a customer gives can direct the calls to a server of their choice.
+        """
         return self["endpoint_url"] or services.url_of(self.service, self["region"])
 
     @property
@@ -180,7 +187,7 @@ class Destination(ABC):
 
     @property
     def takes_one_per_group(self) -> bool:
-        """Whether a call may have only one message of each group."""
+        """Whether a call may carry only one message of each message group, as for a FIFO queue."""
         return False
 
     @property
@@ -189,7 +196,10 @@ class Destination(ABC):
         return None
 
     def check(self) -> Call | None:
-        """Return a call that fails if the resource is missing, if `call` would not show that."""
+        """Return an extra call that tests whether the resource exists, or `None` if none is needed.
+
+        Only a service that accepts events for a missing resource, as EventBridge does, needs one.
+        """
         return None
 
     @abstractmethod
@@ -199,7 +209,7 @@ class Destination(ABC):
     @property
     @abstractmethod
     def address(self) -> str:
-        """The resource's name as people know it. It holds no credential."""
+        """The queue, bucket or bus, as it is shown to people. The text contains no credential."""
 
     @property
     @abstractmethod
@@ -212,9 +222,10 @@ class Destination(ABC):
 
     @abstractmethod
     def read(self, answer: Answer, count: int) -> Sequence[ServiceError] | None:
-        """Return the entries that failed, given a 2xx answer to a call with `count` messages.
+        """Return an error for each message that the service refused, although it answered with 2xx.
 
-        Return `None` if the answer does not account for every message.
+        `count` is the number of messages in the call. Return `None` if the answer does not say what
+        became of every message.
         """
 
 

@@ -57,7 +57,11 @@ class Bucket(Destination):
 
     @property
     def url(self) -> str:
-        """AWS wants the bucket in the host name, but its certificate fits no name with a dot."""
+        """The bucket's URL, with the bucket's name in the host name or else in the path.
+
+        AWS prefers the host name. The path is used for a server other than AWS, and for a bucket
+        with a dot in its name, since AWS's TLS certificate would not match that host name.
+        """
         service_url, bucket = super().url, self["bucket"]
         is_aws = re.fullmatch(r"https://s3[\w.-]*\.amazonaws\.[a-z.]+", service_url)
         if is_aws and "." not in bucket:
@@ -66,7 +70,11 @@ class Bucket(Destination):
 
     @property
     def limits(self) -> Mapping[str, int]:
-        """Batches that are built together have one time, so their keys would not be in order."""
+        """Limit `concurrency` to 1, so that the objects' keys sort in the order of the events.
+
+        An object's key has the time at which its batch was built. Batches that are built together
+        for parallel sending would have the same time.
+        """
         return {"concurrency": 1}
 
     def call(self, parcel: Parcel) -> Call:

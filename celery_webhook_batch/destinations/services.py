@@ -1,4 +1,4 @@
-"""Asks botocore where AWS's services are, and what the host's own credentials are.
+"""Asks botocore for the URLs of AWS services, and for this machine's own AWS credentials.
 
 botocore is imported only when it is needed, because it is an optional dependency.
 """
@@ -30,7 +30,10 @@ def partition_of(region: str) -> str | None:
 
 @lru_cache(maxsize=1024)
 def url_of(service: str, region: str) -> str:
-    """Return a service's URL. The host's configuration, such as `AWS_ENDPOINT_URL`, can set it."""
+    """Return the URL of an AWS service in a region.
+
+    This machine's AWS configuration, such as `AWS_ENDPOINT_URL`, can override the URL.
+    """
     # An unsigned client looks for no credentials.
     config = botocore("config").Config(signature_version=botocore("").UNSIGNED)
     with _lock:
@@ -39,20 +42,24 @@ def url_of(service: str, region: str) -> str:
 
 
 def host_region() -> str:
-    """Return the region in the host's configuration. No account can turn the default one off."""
+    """Return the region in this machine's AWS configuration, or else "us-east-1".
+
+    That default is a region that no AWS account can disable.
+    """
     with _lock:
         return str(_session().get_config_variable("region") or "us-east-1")
 
 
 def find_host_credentials() -> Any:
-    """Return botocore's object for the host's credentials, which renews itself, or `None`.
+    """Return this machine's AWS credentials as botocore's self-renewing object, or `None`.
 
-    This may wait for the network, so it has a session of its own.
+    The search may wait for the network. It therefore uses a new botocore session, and not the
+    shared one, whose lock would block other threads.
     """
     return botocore("session").get_session().get_credentials()
 
 
 def forget_configuration() -> None:
-    """Have the host's configuration read again. Tests change it."""
+    """Clear the cached AWS configuration, so that it is read again after a test has changed it."""
     for cached in (_session, url_of):
         cached.cache_clear()

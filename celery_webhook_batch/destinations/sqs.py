@@ -21,7 +21,11 @@ _FORMS = (
 
 
 class Queue(Destination):
-    """The queue's URL is only ever a parameter of a call. No request is sent to that URL's host."""
+    """An Amazon SQS queue as a destination.
+
+    The queue's URL is only passed as a parameter in calls to the service. It never decides which
+    host a request is sent to.
+    """
 
     kind = service = "sqs"
     label, add_label = tr_later("Amazon SQS queue"), tr_later("Add an SQS queue")
@@ -52,7 +56,7 @@ class Queue(Destination):
 
     @property
     def _parts(self) -> dict[str, str]:
-        """The region, the account and the name of a queue of AWS's, or else `{}`."""
+        """The region, account and name in the queue's URL, or `{}` if it is not an AWS URL."""
         matches = (re.fullmatch(form, self["queue_url"]) for form in _FORMS)
         return next((match.groupdict("") for match in matches if match), {})
 
@@ -71,7 +75,11 @@ class Queue(Destination):
 
     @property
     def takes_one_per_group(self) -> bool:
-        """A FIFO queue could refuse one message of a call and store a later one, out of order."""
+        """Whether the queue is FIFO, so that a call may have only one message of each group.
+
+        With two messages of one group in a call, SQS could refuse the first and store the second,
+        which would break their order.
+        """
         return self["queue_url"].endswith(".fifo")
 
     @property

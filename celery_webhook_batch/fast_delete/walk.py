@@ -48,9 +48,10 @@ class Entry(NamedTuple):
 
 
 def _are_near(first: Entry, last: Entry) -> bool:
-    """Return whether one script call may read all that lies between two entries of a page.
+    """Return whether two entries of a page are close enough to handle in one script call.
 
-    The distance is counted in scans, whose bytes are limited, since huge entries may lie between.
+    The call has to read every entry between the two, and those may be huge. So the distance is
+    measured in scans and not in entries, because each scan reads a limited number of bytes.
     """
     return last.scan - first.scan < 3
 
@@ -196,7 +197,11 @@ class Walk:
         return page
 
     def _surviving_anchors(self, scan_ends: list[list[Entry]]) -> list[_Anchor]:
-        """Return an anchor for each scan in `scan_ends` that has an entry which was not removed."""
+        """Return the entries at which the walk can resume, at most one for each scan.
+
+        `scan_ends` has the last few entries that each scan read. An entry that has since been
+        removed from the list cannot be used.
+        """
         anchors = []
         for entries in scan_ends:
             if survivors := [entry for entry in entries if entry.position not in self._removed]:

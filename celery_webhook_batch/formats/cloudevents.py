@@ -19,9 +19,10 @@ def batches_by_default(endpoint_format: Format) -> bool:
 
 
 def only_wraps_data(endpoint_format: Format) -> bool:
-    """Return whether the format never reads a published event's data, and puts it last unchanged.
+    """Return whether the format only wraps a published event's data, as CloudEvents does.
 
-    Such a format can render an event without the data being decoded, which is slow if it is large.
+    Such a format never reads the data, and puts it unchanged at the end of its output. The caller
+    can then skip decoding the data, which is slow if the data is large.
     """
     return endpoint_format.render is _render
 

@@ -12,7 +12,10 @@ from ..config.urls import Url
 
 @dataclass(frozen=True, repr=False)
 class Credentials:
-    """An access key, with a session token if the key is temporary. The names are botocore's."""
+    """An AWS access key, with a session token if the key is temporary.
+
+    The attributes have the names that botocore expects.
+    """
 
     access_key: str
     secret_key: str

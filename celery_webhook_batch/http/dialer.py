@@ -104,7 +104,11 @@ class Dialer:
         return stream
 
     def _connect(self, peer: Url, addresses: Sequence[str], deadline: float) -> Stream:
-        """Connect to one of the addresses. Only a proxy's are exempt from the address guard."""
+        """Connect to one of the addresses of `peer`.
+
+        Without a proxy, only public or explicitly allowed addresses are used. With a proxy, the
+        addresses are the proxy's, and are not checked.
+        """
         if not self._settings.proxy:
             addresses = self._allowed_addresses(peer.host, addresses)
         return PlainStream(_dial(_alternate_families(addresses), peer.port, deadline))
@@ -119,10 +123,10 @@ class Dialer:
         resume: bool,
         is_cached: bool,
     ) -> Stream:
-        """Do the TLS handshake with the URL's host, and offer its last session if `resume` is set.
+        """Do the TLS handshake with the URL's host, and return the encrypted stream.
 
-        `is_cached` says that the stream is connected to a cached address, which may since have
-        passed to another server.
+        With `resume`, try to resume the host's cached TLS session. `is_cached` says that the
+        stream's IP address came from the DNS cache, so it may now belong to another server.
         """
         client, key = self._tls_clients.get(tls), self._session_key(url)
         session = client.sessions.get(key) if resume else None
@@ -135,7 +139,10 @@ class Dialer:
             raise
 
     def _session_key(self, url: Url) -> tuple[str, bool]:
-        """Return the host and port, and whether they are the proxy rather than an endpoint."""
+        """Return the key under which the TLS session for this URL is cached.
+
+        The key has the host and port, and whether the URL is that of the outgoing proxy.
+        """
         return url.address, url is self._settings.proxy
 
     def _allowed_addresses(self, host: str, addresses: Sequence[str]) -> list[str]:
@@ -162,7 +169,10 @@ class Dialer:
 
 
 def _sooner(deadline: float) -> float:
-    """Return the deadline for connecting to cached addresses, which leaves time for a lookup."""
+    """Return an earlier deadline, for connecting to a host's cached addresses.
+
+    If those addresses do not answer, time is left for a new DNS lookup and a second try.
+    """
     return time.monotonic() + min(remaining(deadline) / 2, _CACHED_CONNECT_SECONDS)
 
 

@@ -26,9 +26,10 @@ _ANNOUNCED_TIMEOUT = re.compile(r"\btimeout=([0-9]{1,9})", re.IGNORECASE)
 def pool_size(max_in_flight: int) -> int:
     """Return how many idle connections this process may keep, given its limit on open files.
 
-    A worker always leaves room for 256, which is as many as one endpoint's `concurrency` can use.
-    The larger size still leaves file descriptors below 1,024 free, since `select()` in the
-    application's own tasks accepts no higher ones.
+    The result is 768 if that limit is high enough, and otherwise 256. A worker always reserves file
+    descriptors for 256 connections, which is the most that one endpoint's `concurrency` can use.
+    The size stops at 768 so that some descriptors below 1,024 stay free, because `select()` in the
+    application's own tasks fails with higher ones.
     """
     open_files = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else 0
     return 768 if open_files >= max(4096, 2 * max_in_flight) else 256
@@ -99,9 +100,8 @@ class KeepAlive:
         if not was_watched:
             try:
                 threading.Thread(target=self._watch, name="webhook-batch-idle", daemon=True).start()
-            except (
-                RuntimeError
-            ):  # The caller has a response to report, so leave it to a later call.
+            except RuntimeError:
+                # The caller has a response to report, so a later call starts the thread.
                 self._is_watched = False
 
     def close(self) -> None:

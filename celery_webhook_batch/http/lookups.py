@@ -1,4 +1,7 @@
-"""Looks up host names within a deadline. That takes a thread, since `getaddrinfo` obeys none."""
+"""Looks up host names within a deadline.
+
+`getaddrinfo` has no timeout, so each lookup runs on another thread while the caller waits.
+"""
 
 from __future__ import annotations
 

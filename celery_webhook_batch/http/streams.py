@@ -30,7 +30,7 @@ def new_selector() -> selectors.BaseSelector:
 
 
 class TimeLimit(NamedTuple):
-    """The time that several requests share. `start` is a value of `time.monotonic()`."""
+    """A timeout that several requests share. `start` is a value of `time.monotonic()`."""
 
     start: float
     seconds: float

@@ -60,11 +60,11 @@ class TlsClient:
         session_key: Hashable,
         session: ssl.SSLSession | None,
     ) -> TlsStream:
-        """Do the handshake with `host`, offering `session` if there is one.
+        """Do the TLS handshake with `host`, and offer to resume `session` if one is given.
 
-        If no session is offered, the new one is kept in `sessions`, under `session_key`. A session
-        is used again and again rather than renewed, because on older Pythons, reading a session
-        from a connection parses the server's certificate once more.
+        If none is given, the new connection's session is cached in `sessions`, under `session_key`.
+        A resumed connection does not replace the cached session with its own. That saves time on
+        older Pythons, where reading a connection's session parses the server's certificate again.
         """
         keep = partial(self._keep, session_key) if self._may_resume and not session else None
         secured = TlsStream(stream, self._context, host, deadline, session, keep)

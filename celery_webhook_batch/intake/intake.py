@@ -33,7 +33,10 @@ class Intake(Sink):
     is_live = True
 
     def note_instance(self, event_id: str, instance: object) -> None:
-        """Take note of the instance from which a typed event was made. Only a capture needs to."""
+        """Do nothing. This is a hook for the test helper `capture_events`.
+
+        The helper's override remembers the instance from which a typed event was made.
+        """
 
     def encode_one(
         self, app_id: AppId, event: object, idempotency_key: object, ordering_key: object
@@ -60,9 +63,9 @@ class Intake(Sink):
     def submit(self, append: Append, using: str | None) -> None:
         """Store the events in Redis now, or on commit if the database `using` is in a transaction.
 
-        `using` is a Django database alias. If the outbox is enabled, the events may be saved there
-        instead, and are moved to Redis later. That happens inside a transaction, or if the events
-        must wait behind earlier ones in the outbox.
+        `using` is a Django database alias. If the database outbox is enabled, the events may be
+        saved in the outbox instead, and moved to Redis later. The outbox is used inside a
+        transaction, or if it still holds earlier events that must be sent first.
         """
         connection = self.transaction(using)
         if not append.events:

@@ -48,7 +48,10 @@ def _run_action(
 def _recording(
     runtime: Runtime, action: str, app_id: str, **arguments: object
 ) -> AbstractContextManager[None]:
-    """Return a context manager that adds the action to the audit log, if the endpoint is stored."""
+    """Return a context manager that adds the action to the audit log.
+
+    It does nothing unless the endpoint is one in the database.
+    """
     hub = runtime.routes.hub_of(app_id)
     return hub.recording(action, app_id, **arguments) if hub else nullcontext()
 

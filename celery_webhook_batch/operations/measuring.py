@@ -1,4 +1,7 @@
-"""The figures on delivery as a whole, with the verdict, for Prometheus and for the console."""
+"""Collects the overall delivery metrics, for Prometheus and for the console.
+
+The metrics include the verdict, which says whether the sending side is at fault.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -22,7 +25,10 @@ _WORST_TENANTS = 10
 
 @dataclass(frozen=True)
 class TenantBacklog:
-    """What waits for one tenant's endpoints. An endpoint in the settings is its own tenant."""
+    """The undelivered events of one tenant, summed over its endpoints.
+
+    An endpoint that is defined in the settings has no tenant, so it counts as a tenant by itself.
+    """
 
     tenant: str
     events: int
@@ -74,7 +80,10 @@ class Metrics:
 
     @property
     def worst_tenants(self) -> list[TenantBacklog]:
-        """The ten tenants with the most waiting events, at endpoints that nobody has stopped."""
+        """The ten tenants with the most waiting events.
+
+        Events are not counted if their endpoint was stopped on purpose, such as by a pause.
+        """
         by_owner, events = defaultdict(list), Counter[str]()
         for status in self.apps:
             if status.events and not status.is_stopped_on_purpose:
@@ -116,7 +125,10 @@ def metrics(*, app: Celery | None = None) -> Metrics:
 
 
 def survey(app: Celery | None) -> tuple[Verdict, Metrics | None]:
-    """Return the verdict and the metrics, which are `None` if Redis or the database has failed."""
+    """Return the verdict on whether the sending side is at fault, and the metrics.
+
+    If Redis or the database has failed, the verdict reports that, and the metrics are `None`.
+    """
     try:
         figures = metrics(app=app)
     except (BufferUnavailable, DatabaseUnavailable) as error:
@@ -125,7 +137,10 @@ def survey(app: Celery | None) -> tuple[Verdict, Metrics | None]:
 
 
 def verdict(*, app: Celery | None = None) -> Verdict:
-    """Return whether the sending side is at fault, and why. An outage is reported, not raised."""
+    """Return whether the sending side is at fault, and why.
+
+    If Redis or the database is down, the result lists that as a fault, and no error is raised.
+    """
     return survey(app)[0]
 
 

@@ -194,9 +194,10 @@ class Runtime:
         return len(wakeups)
 
     def queue_signal(self, send: Callable[[], object], app_id: str) -> None:
-        """Have a worker's thread for the application's code call `send`, without waiting for it.
+        """Queue `send`, a function that sends a signal about an endpoint, and return at once.
 
-        Outside a worker, as in Celery's eager mode, `send` is called at once.
+        A worker calls `send` on a background thread that runs the application's code. Outside a
+        worker, as in Celery's eager mode, `send` is called before this method returns.
         """
         if flusher := self._flusher:
             flusher.queue_signal(send, app_id)

@@ -24,7 +24,11 @@ class Dispatcher:
         schedule: Schedule,
         linger: float,
     ) -> None:
-        """If a message cannot be published, its endpoint's lock lasts `linger` more seconds."""
+        """Create a dispatcher.
+
+        If a flush's Celery message cannot be published, the endpoint's debounce lock is kept for
+        `linger` more seconds. That keeps every new event from trying the broker again.
+        """
         self._celery_app, self._publisher = celery_app, publisher
         self._due_lists, self._schedule, self._linger = due_lists, schedule, linger
 
@@ -35,11 +39,11 @@ class Dispatcher:
         *,
         is_busy: bool = False,
     ) -> int:
-        """Have workers run these flushes, and return how many were passed on.
+        """Pass these flushes on to the workers, and return for how many that succeeded.
 
-        The recovery sweep schedules the others again. `queue_of` returns the Celery queue that the
-        settings name for an app id. `is_busy` says that the flushes have much to send, so that
-        they should be spread over the worker processes.
+        If it fails for a flush, the recovery sweep schedules that flush again. `queue_of` returns
+        the Celery queue that the settings name for an app id. `is_busy` says that the flushes have
+        much to send, so that they should be spread over the worker processes.
         """
         by_destination = defaultdict(list)
         for wakeup in wakeups:
@@ -62,10 +66,11 @@ class Dispatcher:
         list_name: str,
         waiting_for_them: Sequence[Wakeup] = (),
     ) -> bool:
-        """Publish a message for each flush, and return whether that worked.
+        """Publish a Celery message for each flush, and return whether that worked.
 
-        After a failure, the recovery sweep soon schedules these flushes again, and also the listed
-        flushes in `waiting_for_them`.
+        `waiting_for_them` are flushes in the Redis list `list_name` that rely on these messages to
+        wake a worker. After a failure, the recovery sweep soon schedules both sets of flushes
+        again.
         """
         if all(self._publisher.publish(wakeup, queue, list_name) for wakeup in wakeups):
             return True
@@ -77,10 +82,11 @@ class Dispatcher:
         return False
 
     def _list_name(self, app_id: str, queue: str | None) -> str:
-        """Return the name of the due list for the place that the endpoint's flush message goes to.
+        """Return the name of the Redis list in which the endpoint's flushes wait for a worker.
 
-        Celery's `task_routes` are asked too, so that a worker never finds a flush in the list that
-        was routed to a queue which it does not consume.
+        Each Celery queue has its own list. If `queue` is not given, Celery's `task_routes` decide
+        which list is used. So a worker never takes a flush that was routed to a queue which it does
+        not consume.
         """
         destination: list[object] = [queue]
         if not queue and self._celery_app.conf.task_routes:

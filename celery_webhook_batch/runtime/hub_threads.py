@@ -1,8 +1,9 @@
 """The background threads that do a worker process's database work.
 
-Each kind of work has its own thread, so that none waits for another. The reader, the writer and
-maintenance each need a database connection. Email and the verification of URLs run their queries on
-the writer's thread. Jobs, such as backfills, run on the maintenance thread between sweeps.
+Each kind of work has its own thread, so that none waits for another. Three threads need a database
+connection: the reader thread, the writer thread and the maintenance thread. The threads that send
+email and verify URLs hand their queries to the writer thread. Jobs, such as backfills, run on the
+maintenance thread between recovery sweeps.
 """
 
 import threading

@@ -33,7 +33,11 @@ class _HeldLease(NamedTuple):
 
 
 class ListReader:
-    """Holds a worker process's leases on due lists, and passes their flushes to `accept`."""
+    """Takes scheduled flushes from lists in Redis for one worker process.
+
+    The process takes from a list only while it holds that list's lease, which a Celery message
+    grants for a short time. The flushes are passed to `accept`.
+    """
 
     def __init__(
         self,
@@ -41,7 +45,11 @@ class ListReader:
         dispatcher: Dispatcher,
         accept: Callable[[Sequence[tuple[Wakeup, str]], str | None], bool],
     ) -> None:
-        """`accept` takes (flush, owner) pairs and their queue, and returns whether all fitted."""
+        """Create a reader that passes flushes to `accept`.
+
+        `accept` is called with a list of `(flush, owner)` pairs and the name of their Celery queue.
+        It returns whether the process had room for all of them.
+        """
         self._due_lists, self._dispatcher, self._accept = due_lists, dispatcher, accept
         self._held: dict[str, _HeldLease] = {}
         self._changed = threading.Condition()
@@ -49,7 +57,10 @@ class ListReader:
         threading.Thread(target=self._poll, name="webhook-batch-lists", daemon=True).start()
 
     def begin_lease(self, list_name: str, queue: str | None, wakeup: Wakeup) -> None:
-        """Handle a flush message: accept its own flush, and begin to take those in its list."""
+        """Handle a Celery flush message, which carries one flush and names a list of others.
+
+        Pass the message's flush to `accept`, and begin to take flushes from the list `list_name`.
+        """
         held = _HeldLease(Lease(list_name), queue, time.monotonic() + LEASE_SECONDS)
         with self._changed:
             self._held[list_name] = held
@@ -79,7 +90,10 @@ class ListReader:
     def _take(
         self, held: _HeldLease, flushes: list[tuple[Wakeup, str]], has_room: bool = True
     ) -> None:
-        """Accept `flushes` together with the listed ones, and end the lease if its time is up."""
+        """Take more flushes from the lease's list, and pass them to `accept` with `flushes`.
+
+        The lease ends if its time is up, if the process is stopping, or if it has no room for more.
+        """
         lease, queue, ends_at = held
         has_ended, next_flush = True, None
         try:

@@ -136,14 +136,21 @@ class PooledFlusher:
             return self._format_threads.call(function)
 
     def handle_message(self, wakeup: Wakeup, queue: str | None, list_name: str | None) -> None:
-        """Queue a flush message's own flush, and begin to take flushes from the list it names."""
+        """Handle a Celery flush message, which carries one flush and may name a list of others.
+
+        Queue the message's flush in the pool, and begin to take flushes from the Redis list
+        `list_name`.
+        """
         if list_name:
             self._list_reader.begin_lease(list_name, queue, wakeup)
         else:
             self._accept([(wakeup, wakeup.app_id)], queue)
 
     def _accept(self, wakeups: Sequence[tuple[Wakeup, str]], queue: str | None) -> bool:
-        """Queue flushes in the pool, and return whether all fitted. The others are passed on."""
+        """Queue flushes in the thread pool, and return whether all fitted.
+
+        Those that do not fit are handed back to Celery, for any worker to run.
+        """
         flushes = [self._queued_flush(wakeup, queue or "", owner) for wakeup, owner in wakeups]
         self._republish(refused := self.pool.add_all(flushes))
         return not refused

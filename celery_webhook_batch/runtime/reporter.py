@@ -22,10 +22,11 @@ Dispatch = Callable[[Callable[[], object], str, int | None], object]
 
 
 class Reporter:
-    """The `FlushObserver` that passes attempts to `record` and sends signals through `dispatch`.
+    """A `FlushObserver` that records a flush's attempts, and sends the signals about them.
 
-    By default nothing is recorded, and signals are sent at once in the calling thread. `tenant` is
-    the tenant that the signals name.
+    Each attempt is passed to `record`. Without `record`, nothing is recorded. `dispatch` is given
+    each function that sends a signal, and by default calls it at once. `tenant` is passed to the
+    signals' receivers.
     """
 
     def __init__(

@@ -177,8 +177,8 @@ def _build_requests(
     """Yield the signed requests that would carry the events to one endpoint.
 
     `known_route` is the endpoint's configuration from when the events were captured. If it is
-    `None`, the configuration is looked up now. An endpoint that polls for its events, or has a
-    destination, gets no request.
+    `None`, the configuration is looked up now. No request is built for an endpoint that polls for
+    its events, or for a queue, bucket or bus on AWS.
     """
     route = known_route or runtime.routes.resolve(app_id)
     if (route.stored and route.stored.polls) or (route.endpoint and route.endpoint.destination):

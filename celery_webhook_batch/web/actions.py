@@ -80,8 +80,9 @@ def _service_call(method: str, message: str, *arguments: object) -> Callable[[Se
 def _pause(service: Service, app_id: str) -> str:
     """Pause the endpoint, and return a message that says what becomes of new events.
 
-    A disabled endpoint misses new events whether or not it is paused. Only staff have a reason to
-    pause one: the customer then cannot start it again.
+    A disabled endpoint misses new events whether or not it is paused, so a customer has no reason
+    to pause one. Staff do have a reason: their pause keeps the customer from starting the endpoint
+    again.
     """
     endpoint = service.endpoint(app_id)
     if not (endpoint.enabled or service.staff or is_held_by_staff(endpoint)):
@@ -148,7 +149,10 @@ def _send_missed(service: Service, app_id: str) -> str:
 
 
 def _queue_missed(service: Service, app_id: str) -> str:
-    """Catch up on the missed events, and say what became of them. Return "" if there were none."""
+    """Queue the events that the endpoint missed while disabled, and return a message about them.
+
+    The message is "" if no events were missed.
+    """
     endpoint, missed = service.endpoint(app_id), service.health(app_id).not_sent or 0
     count = service.enable(app_id, catch_up=True)
     may_leave_out = (endpoint.event_types or endpoint.filter) and missed > count
@@ -206,7 +210,11 @@ def _split(service: Service, app_id: str) -> str:
 
 
 def _own_state(endpoint: EndpointFacts, health: Health) -> str | None:
-    """Return the health's state, or the endpoint's own stop if a suspension hides that."""
+    """Return the endpoint's state, ignoring any suspension of its tenant.
+
+    During a suspension, the result is "paused", "disabled" or "gone" if the endpoint itself was
+    stopped, and `None` if it was not.
+    """
     if health.state != "suspended":
         return health.state
     return "paused" if endpoint.stop == "operator" else endpoint.stop
@@ -433,8 +441,9 @@ def warning(settings: Settings, name: str, endpoints: Iterable[EndpointFacts]) -
 def is_outdated(settings: Settings, service: Service, name: str, endpoint: EndpointFacts) -> bool:
     """Return whether `name` is an action on the secret that the endpoint's page no longer offers.
 
-    An old browser tab can still ask for such an action, which would replace a secret needlessly.
-    The other actions check the endpoint's state themselves.
+    A page in an old browser tab can still submit such an action, which would replace the secret
+    needlessly. For an action that does not concern the secret, the result is always False. Such an
+    action checks the endpoint's state when it runs.
     """
     return name in SECRET_ACTIONS and name not in offered(
         settings, endpoint, service.health(endpoint.app_id), staff=service.staff

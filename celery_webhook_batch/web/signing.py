@@ -41,9 +41,9 @@ def loads(keys: Keys, purpose: str, token: str) -> Any:
 def token_of(keys: Keys, grant: Grant) -> str:
     """Return the signed token for a portal link that gives the access described by `grant`.
 
-    A link with no actor and no event types is written as version 0.3.0 wrote it. Any other link is
-    signed for another purpose, so a process of that version refuses the link and cannot overlook
-    its limits.
+    A link with no actor and no event types uses the token format of version 0.3.0, so processes
+    that still run that version accept it. Any other link is signed with a different salt. Those
+    processes then reject the link, rather than accept it and ignore its restrictions.
     """
     if grant.actor is None and grant.event_types is None:
         return dumps(keys, _PLAIN_LINK, grant[:_PLAIN_FIELDS])

@@ -1,11 +1,14 @@
-"""Tells customers which events of a type may never be sent, because they became stale."""
+"""Builds the notes that tell customers that an event may be replaced or expire while it waits."""
 
 from ..base.language import number, tr, tr_count
 from ..config.catalogue import EventType
 
 
 def stale_notes(event_type: EventType) -> list[str]:
-    """Return a translated sentence for each of `keep_latest` and `expires_after` that is set."""
+    """Return translated notes that explain why some events of this type may never be sent.
+
+    There is one note if the type has `keep_latest`, and one if it has `expires_after`.
+    """
     notes = []
     if event_type.keep_latest:
         notes.append(

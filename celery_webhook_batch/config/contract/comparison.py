@@ -1,11 +1,13 @@
 """Compares an old and a new schema, and finds the changes that could break a receiver.
 
 We produce the data and receivers consume it, so the new schema may allow less than the old one, but
-not more. Each new shape must therefore fit an old shape, and must keep all of that shape's fields.
+not more. A *shape* is one alternative that a schema allows, such as one member of a union. Each new
+shape must fit an old shape, and must keep all of that old shape's fields.
 
-Every pair of schemas is assumed to be compatible until a change is found in it. The pairs that
-relied on that assumption are then examined again. A pair breaks at most once, so recursion ends,
-and a definition that many paths lead to costs no more than any other.
+Subschemas are compared in (old, new) pairs. A pair is assumed to be compatible until a breaking
+change is found in it. The pairs that relied on that assumption are then examined again. Each pair
+is marked as broken at most once. So the comparison ends even for a recursive schema, and a
+definition that is used in many places takes no longer than one that is used once.
 """
 
 from collections import Counter, defaultdict, deque
@@ -78,7 +80,11 @@ class _Comparison:
         return sorted(set(self._findings(root))) or [("data", "no longer fits its earlier schema")]
 
     def _findings(self, root: Pair) -> Iterator[tuple[str, str]]:
-        """Yield the path and the message of each change, nearest first, and not round a cycle."""
+        """Yield the path and the message of each breaking change between the two schemas in `root`.
+
+        The search is breadth-first, so outer fields come before nested ones. It stops following a
+        recursive definition once that leads back to itself.
+        """
         changes: dict[Pair, frozenset[Change]] = {}
         visits = Counter[Pair]()
         waiting = deque([("data", root, frozenset[frozenset[Change]]())])
@@ -96,7 +102,10 @@ class _Comparison:
                     waiting.append((path + change.step, change.what, route | {changes[pair]}))
 
     def _changes(self, pair: Pair) -> list[Change]:
-        """Return the changes in a pair of schemas, as far as the broken pairs are known."""
+        """Return the breaking changes between an old and a new schema, as far as they are known.
+
+        A change in a nested schema is included only if that nested pair is already in `_broken`.
+        """
         old, new = pair
         if old == new or not old:
             return []
@@ -106,7 +115,11 @@ class _Comparison:
             return [Change("", cannot_judge(error))]
 
     def _union_changes(self, olds: list[Shape], news: list[Shape], pair: Pair) -> Iterator[Change]:
-        """Yield the changes of each new shape that fits no old shape, against the nearest one."""
+        """Yield the breaking changes between the alternatives (shapes) of an old and a new schema.
+
+        Each new shape must be compatible with some old shape. If it is compatible with none, its
+        differences from the most similar old shape are reported.
+        """
         by_kind = defaultdict(list)
         for old in olds:
             by_kind[old.kind].append(old)
@@ -145,7 +158,11 @@ class _Comparison:
             yield from self._hidden_changes(by_kind["object"], objects, matched, pair)
 
     def _nearest(self, new: Shape, options: list[tuple[Shape, list[Change]]]) -> list[Change]:
-        """Return the changes against the old shape that `new` most likely came from."""
+        """Return the changes between `new` and the old shape that is most similar to it.
+
+        `options` has each candidate old shape, with the changes from that shape to `new`. If there
+        is no plausible candidate, `new` is reported as a new member of the union.
+        """
         if not options:
             message = "has a new union member"
             if tags := self._shapes.tags(new):
@@ -162,11 +179,17 @@ class _Comparison:
     def _hidden_changes(
         self, olds: list[Shape], news: list[Shape], matched: set[int], pair: Pair
     ) -> Iterator[Change]:
-        """Yield the changes of a union's member that now passes for another, smaller member.
+        """Yield the changes to a union's member that are hidden because it matches another member.
 
-        `matched` has the `id` of each old shape that some new shape fits. An old shape outside it
-        was either dropped, which is harmless, or changed. It was changed if the new shapes
-        outnumber the matched ones, or if one of them has a field that no matched shape had.
+        For example, take a union of objects with the fields {id} and {id, total}. If the second
+        member loses `total`, it is compatible with the first, so no other check reports the loss.
+
+        `matched` has the `id()` of each old shape with which some new shape is compatible. Any
+        other old shape was either removed, which is harmless, or changed. It counts as changed in
+        two cases:
+
+        - The new shapes outnumber the matched old shapes.
+        - One of its fields is in a new shape, but in none of the matched old shapes.
         """
         kept = [old for old in olds if id(old) in matched]
         kept_names = frozenset[str]().union(*(old.names for old in kept))
@@ -184,7 +207,11 @@ class _Comparison:
                 yield from self._shape_changes(old, heir, pair)
 
     def _shape_changes(self, old: Shape, new: Shape, dependent: Pair) -> list[Change]:
-        """Return the changes between two shapes, and queue their inner pairs that are new."""
+        """Return the breaking changes that are known so far between an old and a new shape.
+
+        The schemas of their fields and items are compared later: each such pair is queued when it
+        is first seen. If one of those pairs proves incompatible, `dependent` is examined again.
+        """
         self._steps += 1
         changes = list(changes_between(old, new, self._shapes))
         for _, inner in changes:
@@ -200,7 +227,10 @@ class _Comparison:
 
 
 def _single_values(shapes: list[Shape]) -> Iterator[Shape]:
-    """Split each shape that lists its values, since each value may fit another old shape."""
+    """Yield the shapes, with each enum split into one shape for each of its values.
+
+    The values are compared separately because each may be allowed by a different old shape.
+    """
     for shape in shapes:
         if shape.values is None:
             yield shape

@@ -1,4 +1,7 @@
-"""Records and compares what decides, apart from a type's schema, which events a receiver gets."""
+"""Records and compares the options of an event type that decide which events a receiver gets.
+
+Those are `keep_latest`, `expires_after`, and the fields whose changes publish an `updated` event.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -30,7 +33,10 @@ def is_valid(rules: object) -> bool:
 
 
 def breaking_changes(old: Rules, new: Rules) -> Iterator[str]:
-    """Yield a message for each change after which a receiver could miss events that it got."""
+    """Yield a message for each change that could keep a receiver from getting some events.
+
+    Examples are turning `keep_latest` on, and shortening `expires_after`.
+    """
     if new.get("keep_latest") and not old.get("keep_latest"):
         yield "keep_latest was turned on, so a receiver may no longer get every event"
     before, after = old.get("expires_after"), new.get("expires_after")

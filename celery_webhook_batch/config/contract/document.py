@@ -24,7 +24,7 @@ class Contract(NamedTuple):
 
     @property
     def watches(self) -> set[str]:
-        """Return the name of the `updated` type of each `watch`."""
+        """Return the names of the `<prefix>.updated` event types, one for each watched model."""
         return {name for name, rules in self.rules.items() if rules.get("changed_fields")}
 
 
@@ -41,7 +41,7 @@ class Finding(NamedTuple):
 
 
 def contract_of(catalogue: Catalogue) -> Contract:
-    """Return the catalogue's schemas and rules, without anything that is only documentation."""
+    """Return the event types' schemas and delivery rules, without descriptions or examples."""
     entries = catalogue.values()
     return Contract(
         {entry.name: _recorded(entry.schema) for entry in entries},
@@ -65,7 +65,11 @@ def render(contract: Contract) -> str:
 
 
 def parse(content: bytes) -> Contract:
-    """Read a contract file, or raise a `ValueError` whose message follows the file's name."""
+    """Parse the content of a contract file, or raise `ValueError`.
+
+    The error's message, such as "is empty", is worded so that the caller can put the file's name
+    before it.
+    """
     if not content.strip():
         raise ValueError("is empty")
     try:
@@ -93,7 +97,10 @@ def parse(content: bytes) -> Contract:
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Build a JSON object, and refuse a repeated key, which a merge of two branches can leave."""
+    """Return a JSON object's pairs as a dict, and raise an error if a key is repeated.
+
+    Merging two Git branches can leave a repeated key in the contract file.
+    """
     if len(members := dict(pairs)) < len(pairs):
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
         raise ValueError(f"has the key {key!r} twice in one object")

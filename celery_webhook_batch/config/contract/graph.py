@@ -1,8 +1,8 @@
-"""Numbers the parts of several schemas, so that parts which say the same get the same number.
+"""Numbers the subschemas of several schemas, so that equivalent subschemas get the same number.
 
-The names of definitions, the order of a union, and whether a part is inline or behind a reference
-make no difference to a number. Recursive schemas are numbered by partition refinement, as the
-states of an automaton are when it is minimised.
+The number does not depend on the names of definitions, on the order of a union's members, or on
+whether a subschema is inline or behind a `$ref`. Recursive schemas are numbered by partition
+refinement, the algorithm that is used to minimise a finite automaton.
 """
 
 import json
@@ -16,9 +16,13 @@ Part = dict[str, Any]
 
 
 def number_parts(*schemas: Any) -> tuple[list[int], dict[int, Part]]:
-    """Return the number of each schema, and all parts by number. The schemas come from `respell`.
+    """Number the schemas and all their subschemas, so that equivalent ones share a number.
 
-    In a part, a local reference has become a member of `allOf`, and `false` is an empty `enum`.
+    Return the number of each of `schemas`, and a dict from each number to its *part*. A part is one
+    schema's keywords, with a number in place of each subschema. In a part, a local `$ref` is
+    written as a member of `allOf`, and the schema `false` as an empty `enum`.
+
+    The schemas must have been normalised by `respell`.
     """
     parts: list[Part] = []
     roots = [_flatten(schema, parts) for schema in schemas]
@@ -89,7 +93,11 @@ def _flatten(root: Any, parts: list[Part]) -> int:
 
 
 def _skip_wrappers(index: int, parts: list[Part]) -> int:
-    """Return the index of the part that is meant, past references and unions of one member."""
+    """Return the index of the schema that `parts[index]` wraps, or `index` if it is no wrapper.
+
+    A wrapper is only a reference, or only an `allOf`, `anyOf` or `oneOf` with a single member.
+    Nested wrappers are all skipped.
+    """
     seen = set()
     while len(parts[index]) == 1:
         [(keyword, members)] = parts[index].items()

@@ -1,4 +1,7 @@
-"""The rules of the contract: what may not change between an old and a new shape of one type."""
+"""Finds the breaking changes between an old and a new shape of the same JSON type.
+
+A shape is one alternative that a schema allows, such as one member of a union.
+"""
 
 import json
 import math
@@ -13,7 +16,10 @@ Pair = tuple[Schema, Schema]
 
 
 class Change(NamedTuple):
-    """A change that could break a receiver, or a pair of inner schemas that may hold one."""
+    """A change that could break a receiver, or a place that still has to be checked for one.
+
+    `what` is either the change's message, or the (old, new) schemas of a nested value to compare.
+    """
 
     #: The step from a value to the changed place, such as ".total" or "[]". Empty for the value.
     step: str
@@ -25,7 +31,10 @@ def cannot_judge(reason: object) -> str:
 
 
 def changes_between(old: Shape, new: Shape, shapes: Shapes) -> Iterator[Change]:
-    """Yield the changes between two shapes of one JSON type, apart from their lists of values."""
+    """Yield the changes between an old and a new shape of the same JSON type.
+
+    Their `enum` values are not compared here. The caller does that.
+    """
     for message in (*_relaxed_limits(old, new), *_lost_rules(old, new, shapes)):
         yield Change("", message)
     if old.kind == "object":
@@ -63,7 +72,7 @@ def _number_text(number: Fraction | float) -> str:
 
 
 def _lost_rules(old: Shape, new: Shape, shapes: Shapes) -> Iterator[str]:
-    """Describe each rule of the old shape that the new shape does not have in the same form."""
+    """Yield a message for each constraint, such as a `pattern`, that was removed or changed."""
     for (keyword, text), number in old.rules.items():
         if (keyword, text) in new.rules or (keyword == "oneOf" and shapes.is_exclusive(number)):
             continue
@@ -106,7 +115,7 @@ def _field_changes(old: Shape, new: Shape, shapes: Shapes) -> Iterator[Change]:
 
 
 def _mapping_changes(old: Shape, new: Shape, shapes: Shapes) -> Iterator[Change]:
-    """Yield the changes to the values under the keys that neither shape declares."""
+    """Yield the changes to an object's `patternProperties` and `additionalProperties`."""
     new_patterns: dict[str, Schema] = {}
     for patterns in new.keyword("patternProperties"):
         for pattern, number in patterns.items():

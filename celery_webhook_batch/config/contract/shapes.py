@@ -1,7 +1,8 @@
-"""Lists the shapes of data that a schema allows, with `allOf`, `anyOf` and `oneOf` multiplied out.
+"""Expands a schema's `allOf`, `anyOf` and `oneOf` into a flat list of alternatives, called shapes.
 
-A shape has a single JSON type and no alternatives. The schemas of its fields and items stay
-numbers (see `graph`) until somebody asks for their shapes, so recursion needs no special care.
+A shape has a single JSON type. It refers to the schemas of its fields and items by the numbers that
+the module `graph` gave them. Those schemas are expanded only on request, so a recursive schema
+needs no special care.
 """
 
 import json
@@ -44,7 +45,12 @@ _COMPANIONS = {"if": ("then", "else"), "contains": ("minContains", "maxContains"
 
 @dataclass
 class Shape:
-    """The values of one JSON type that satisfy the own keywords of all of `parts`."""
+    """One alternative that a schema allows: a single JSON type, with the constraints on it.
+
+    For example, "a string or null" has two shapes. `parts` has the subschemas whose keywords a
+    value must all satisfy. Their `allOf`, `anyOf` and `oneOf` are already expanded, so a shape does
+    not look into those.
+    """
 
     kind: str
     #: The only values that are allowed, as JSON text, or `None` if there is no such list.
@@ -56,7 +62,7 @@ class Shape:
     tags: dict[str, frozenset[str]] | None = field(default=None, init=False, compare=False)
 
     def keyword(self, name: str) -> list[Any]:
-        """Return the value of a keyword in each part that has the keyword."""
+        """Return the values that the shape's subschemas (`parts`) have for the keyword `name`."""
         return [part[name] for part in self.parts if name in part]
 
     @cached_property
@@ -93,7 +99,7 @@ class Shape:
 
     @cached_property
     def steps(self) -> list[Fraction]:
-        """The numbers of which a number must be a multiple. An integer is a multiple of 1."""
+        """The shape's `multipleOf` values, with 1 added if the shape allows only integers."""
         is_integer = any("number" not in type_names(part) for part in self.parts)
         return [Fraction(str(step)) for step in self.keyword("multipleOf") + [1] * is_integer]
 
@@ -104,9 +110,10 @@ class Shape:
         return any(own % step == 0 for own in self.steps)
 
     def limit(self, is_upper: bool) -> tuple[Fraction | float, bool]:
-        """Return (the limit on the number or the size, whether the limit itself is excluded).
+        """Return the shape's lower or upper bound, and whether that bound is exclusive.
 
-        An upper limit is negated, so that a greater result is always the stricter one.
+        The bound applies to a number's value, or to the size of a string, an array or an object. An
+        upper bound is negated, so that a greater result is always the stricter one.
         """
         sign, is_number = -1 if is_upper else 1, self.kind == "number"
         limits: list[tuple[Fraction | float, bool]] = [
@@ -140,7 +147,7 @@ def matches(pattern: str, text: str) -> bool:
 
 
 class Shapes:
-    """Works out the shapes of the numbered parts of schemas, once for each part."""
+    """Expands schemas into their alternatives (see `Shape`), and caches the results."""
 
     def __init__(self, parts: dict[int, Part]) -> None:
         self._parts = parts
@@ -161,11 +168,14 @@ class Shapes:
         return self._known[schema]
 
     def forbids_all(self, schema: Schema) -> bool:
-        """Return whether the schema has `false` among its parts."""
+        """Return whether the schema includes the subschema `false`, which no value satisfies."""
         return any(self._parts[number].get("enum") == [] for number in schema)
 
     def tags(self, shape: Shape) -> dict[str, frozenset[str]]:
-        """Return the values of each required field that lists them, as a union's tag does."""
+        """Return the allowed values of each required field that is an enum or a constant.
+
+        Such a field can be the discriminator (the tag) that tells the members of a union apart.
+        """
         if shape.tags is None:
             fields = {name: self.of(shape.field_schema(name)) for name in sorted(shape.required)}
             shape.tags = {
@@ -176,7 +186,11 @@ class Shapes:
         return shape.tags
 
     def differ_in_tag(self, first: Shape, second: Shape) -> bool:
-        """Return whether two objects require a field, and allow no common value in that field."""
+        """Return whether a discriminator field tells two object shapes apart.
+
+        That is a field that both shapes require and limit to listed values, with no value in
+        common.
+        """
         others = self.tags(second)
         return any(
             name in others and values.isdisjoint(others[name])
@@ -184,7 +198,11 @@ class Shapes:
         )
 
     def _are_disjoint(self, first: Shape, second: Shape, *, by_fields: bool = True) -> bool:
-        """Return whether no value fits both shapes, by their types, values or a required field."""
+        """Return whether it is certain that no value fits both shapes.
+
+        That is so if their JSON types differ, or if their enums have no value in common. With
+        `by_fields`, it is also so for two objects that allow no common value in a required field.
+        """
         if first.kind != second.kind:
             return True
         if first.values is not None and second.values is not None:
@@ -202,7 +220,10 @@ class Shapes:
         )
 
     def is_exclusive(self, number: int) -> bool:
-        """Return whether no value fits two members of a part's `oneOf`, as in a tagged union."""
+        """Return whether the members of a `oneOf` cannot overlap, as in a tagged union.
+
+        `number` identifies the subschema that has the `oneOf`.
+        """
         if number not in self._exclusive:
             own = self._own_shapes(number)
             members = [
@@ -234,7 +255,10 @@ class Shapes:
             self._started.remove(number)
 
     def _own_shapes(self, number: int) -> list[Shape]:
-        """Return the shapes that a part allows if the members of its unions are ignored."""
+        """Return the shapes that the subschema `number` allows by its own keywords alone.
+
+        Its `allOf`, `anyOf` and `oneOf` are ignored.
+        """
         part, shapes = self._parts[number], []
         allowed = {"number" if name == "integer" else name for name in type_names(part)}
         for kind in filter(allowed.__contains__, KINDS):

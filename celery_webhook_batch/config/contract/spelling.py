@@ -1,4 +1,4 @@
-"""Rewrites a JSON schema of any draft in one spelling: draft 2020-12, with no documentation."""
+"""Normalises a JSON schema of any draft to draft 2020-12, and removes its documentation."""
 
 import json
 import math
@@ -45,7 +45,10 @@ class CannotJudge(Exception):
 
 
 def canonical(value: Any) -> str:
-    """Return JSON text that is the same for equal values, such as 1 and 1.0, but not `true`."""
+    """Return a value's JSON in a normal form, so that values can be compared as text.
+
+    1 and 1.0 give the same text. `true` and 1 do not, although they are equal in Python.
+    """
     return json.dumps(json.loads(json.dumps(value), parse_float=_plain_number), sort_keys=True)
 
 
@@ -79,9 +82,10 @@ def without_documentation(schema: Any) -> Any:
 
 
 def respell(schema: Any) -> Any:
-    """Return only the rules of a schema, in the standard spelling. Raises `CannotJudge`.
+    """Return a schema normalised to draft 2020-12, with only the keywords that restrict data.
 
-    Whatever the schema refers to inside itself moves to `$defs`. Unused definitions are dropped.
+    The target of each local `$ref` moves to `$defs`, and unused definitions are dropped. Raises
+    `CannotJudge` for a schema that the contract check does not understand.
     """
     return _Speller(schema).whole() if isinstance(schema, dict) else _boolean(schema)
 
@@ -144,7 +148,10 @@ class _Speller:
         return {"anyOf": sorted([rules, {"type": "null"}], key=canonical)} if is_nullable else rules
 
     def _reference(self, reference: str) -> str:
-        """Return a reference as it is written in the result, and queue its target for rewriting."""
+        """Return the `$ref` to use in the rewritten schema, in place of `reference`.
+
+        If it points inside this schema, its target is queued to be rewritten under `$defs`.
+        """
         if self._has_inner_ids:
             raise CannotJudge('it combines "$ref" with an inner "$id"')
         try:

@@ -258,9 +258,10 @@ class DjangoConnector:
 
     @contextmanager
     def _connecting_in_time(self, database: Any, options: dict[str, Any]) -> Iterator[None]:
-        """Open the connection if it is closed, and limit the wait for that and for any reopening.
+        """Open the database connection if it is closed, with a time limit on connecting.
 
-        The limit is `database_timeout`, unless `options` sets a timeout. PyMySQL also needs a
+        The limit also applies if the connection is reopened inside the `with` block. It is the
+        setting `database_timeout`, unless `options` sets a timeout. PyMySQL also needs a
         `read_timeout` for this, because its `connect_timeout` does not cover the handshake.
         """
 

@@ -110,7 +110,10 @@ def publish_many(
     ordering_key: AppId | None = None,
     using: str | None = None,
 ) -> list[str]:
-    """Publish each `(event_type, data)` pair or instance in order, all or none.
+    """Publish several events in order, so that either all or none are stored.
+
+    Each item of `pairs` is an `(event_type, data)` pair, or an instance of an event class in the
+    catalogue.
 
     Returns the events' ids in the same order. Transactions and errors work as for `publish`.
     """
@@ -124,9 +127,9 @@ async def apublish_many(
     ordering_key: AppId | None = None,
     using: str | None = None,
 ) -> list[str]:
-    """Publish each pair or instance in order, all or none, and return the events' ids.
+    """Publish several events in order, all or none, and return their ids.
 
-    This runs `publish_many` on a thread, so as not to block the event loop.
+    This runs `publish_many` with the same arguments on a thread, so as not to block the event loop.
     """
     return await sync_to_async(_publish)(pairs, tenant, None, ordering_key, using)
 

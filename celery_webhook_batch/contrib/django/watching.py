@@ -80,7 +80,11 @@ class _Selection(NamedTuple):
 
 
 class ModelWatch(Watch, Generic[M]):
-    """The result of `watch`. It has `track`, `publish_created` and `disconnect`."""
+    """The object that `watch` returns.
+
+    Bulk statements publish no events by themselves. To publish events for one, wrap it in `track`,
+    or call `publish_created` after `bulk_create`. Call `disconnect` to stop watching the model.
+    """
 
     def __init__(
         self,
@@ -119,14 +123,17 @@ class ModelWatch(Watch, Generic[M]):
 
     @contextmanager
     def track(self, rows: Iterable[M]) -> Iterator["models.QuerySet[M]"]:
-        """Publish what the block does to `rows`, a queryset or a list of instances.
+        """Publish an event for each of `rows` that the `with` block changes or deletes.
+
+        `rows` is a queryset or a list of instances.
 
         Use this around statements that bypass `save` and `delete`, such as `QuerySet.update`. The
         block runs in a transaction, with the rows locked. Each row's net change is published once
         when the block ends, even if the block also saves or deletes the row.
 
-        The value of `with` is a queryset of only the locked rows. Run your statement on that, so
-        that it cannot change a row that another transaction makes match meanwhile.
+        `with … as locked` gives a queryset of only the locked rows. Run your statement on that
+        queryset. Your original filter could also match a row that another transaction has since
+        added or changed, and the change to that row would not be published.
         """
         alias, keys, prefetch, query = self._selection(rows, "track")
         all_rows = models.QuerySet[M](self.model, using=alias)
@@ -146,10 +153,10 @@ class ModelWatch(Watch, Generic[M]):
             _publish(alias, self.changes_of_rows(before, after))
 
     def publish_created(self, rows: Iterable[M]) -> None:
-        """Publish `created` for `rows`: what `bulk_create` returned, or a queryset.
+        """Publish a `created` event for each of `rows`, a queryset or the result of `bulk_create`.
 
-        Call this in the transaction that inserted the rows. The rows of an enclosing `track` block
-        are skipped, since they existed before.
+        Call this in the transaction that inserted the rows. If the call is inside a `track` block,
+        the rows that were passed to `track` are skipped, because they are not new.
         """
         if self.is_active:
             alias, keys, prefetch, _ = self._selection(rows, "publish_created")
@@ -159,7 +166,10 @@ class ModelWatch(Watch, Generic[M]):
                 _publish(alias, self.changes_of_rows({}, created))
 
     def _selection(self, rows: Any, method: str) -> _Selection:
-        """Validate the argument of `track` or `publish_created`, whose name is `method`."""
+        """Validate the `rows` that were passed to `track` or `publish_created`, and describe them.
+
+        `method` is the name of the calling method, for error messages.
+        """
         rows = rows.all() if isinstance(rows, models.Manager) else rows
         wrong = f"{method} takes a queryset or a list of {self._concrete.__name__} instances, not"
         keys: Iterable[Any]
@@ -220,7 +230,12 @@ class ModelWatch(Watch, Generic[M]):
 
     @contextmanager
     def _saving(self, table: Any, save: Save) -> Iterator[BeforeWrite]:
-        """Publish what a save does to the watched row that has a part in `table`."""
+        """Wrap one save of an instance, and publish the change that it makes to the watched row.
+
+        `table` is the concrete model by whose primary key the row is looked up. With multi-table
+        inheritance, that can be a parent of the instance's model. The yielded function must be
+        called just before the save writes: it locks and reads the old row.
+        """
         if not self.is_active or self._is_irrelevant(save):
             yield lambda: False
             return
@@ -297,7 +312,11 @@ class ModelWatch(Watch, Generic[M]):
                 self._deletions[block].read_before_next_statement(key)
 
     def _deleted(self, using: str, **_: object) -> None:
-        """Publish for all the rows of a deletion, when its first `post_delete` arrives."""
+        """Publish a `deleted` event for every watched row that one `delete()` call has removed.
+
+        Django sends `post_delete` for each row. The first of those signals publishes all the
+        events.
+        """
         blocks = connections[using].atomic_blocks
         if blocks and (deletion := self._deletions.pop(blocks[-1], None)):
             # A signal's receiver may have started this deletion inside another of the same rows.
@@ -308,7 +327,11 @@ class ModelWatch(Watch, Generic[M]):
 
 
 class _RowsOfSave:
-    """Contains the key of the row that a running save writes, even if an insert chooses the key."""
+    """Answers `key in rows` with whether a save in progress is writing the row with that key.
+
+    The instance's current primary key is read at each test, since a new row may get its key only
+    from the INSERT.
+    """
 
     def __init__(self, current_key: Callable[[], Key | None]) -> None:
         self._current_key = current_key
@@ -322,7 +345,10 @@ class _RowsOfSave:
 
 
 def _always_inserts(save: Save) -> bool:
-    """Return whether Django inserts without trying an update, for a model with one table."""
+    """Return whether Django will run this save as an INSERT, without trying an UPDATE first.
+
+    The answer is valid only for a model that does not use multi-table inheritance.
+    """
     key = save.instance._meta.pk
     # Django 4.2 ignores a default that is false, such as "".
     has_default_key = save.instance._state.adding and key.has_default() and bool(key.default)

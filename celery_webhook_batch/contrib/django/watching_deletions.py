@@ -8,11 +8,14 @@ from ...hub.events.watching import Key, Snapshot
 
 
 class Deletion:
-    """Collects the rows of one running deletion, which is the connection's innermost `atomic`.
+    """Collects the rows that one `delete()` call is removing, before they are gone.
 
-    Django announces each row with a `pre_delete` signal, and does not say which row is the last.
-    The announced rows can still be read together, just before the connection's next statement,
-    which is the first moment at which the deletion or a receiver could change them.
+    Django runs each deletion in an `atomic` block, so the connection's innermost block identifies
+    the deletion.
+
+    Django sends a `pre_delete` signal for each row, and does not say which row is the last. To read
+    the rows together, this class waits until just before the connection's next SQL statement. Until
+    then, neither the deletion nor a signal receiver can have changed them.
     """
 
     def __init__(self, database: Any, read: Callable[[Iterable[Key]], dict[Key, Snapshot]]) -> None:

@@ -1,4 +1,4 @@
-"""Describes a Django model's fields to the rules of `watch`."""
+"""Tells `watch` which fields of a Django model can be watched, and what their JSON types are."""
 
 from typing import Any
 
@@ -32,13 +32,19 @@ _CONVERTING_METHODS = {"db_type", "from_db_value", "get_col", "get_db_converters
 
 
 def stored_fields(model: type[models.Model]) -> dict[str, Any]:
-    """Return the fields that have a column. A foreign key is there as `shop` and as `shop_id`."""
+    """Return the model's fields that have a database column, by name.
+
+    A foreign key is listed under both of its names, such as `shop` and `shop_id`.
+    """
     fields = model._meta.concrete_fields
     return {name: field for field in fields for name in (field.name, field.attname)}
 
 
 def refusals(model: type[models.Model]) -> dict[str, str]:
-    """Return the reason why each field with no column cannot be watched."""
+    """Return the model's fields that cannot be watched, as a dict from name to reason.
+
+    Those are the fields that have no database column, such as many-to-many fields.
+    """
     many = "is a many-to-many field, which save() does not write. Watch a through model instead"
     return {
         **{field.name: "has no column of its own" for field in model._meta.private_fields},

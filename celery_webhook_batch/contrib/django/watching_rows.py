@@ -22,7 +22,7 @@ def tables_of(model: Any) -> list[Any]:
 
 
 class StoredRows:
-    """Reads snapshots for one watch, whatever the model's managers would filter out."""
+    """Reads a watched model's rows from the database, including those that its managers hide."""
 
     def __init__(self, watch: Watch) -> None:
         self._watch = watch
@@ -45,8 +45,8 @@ class StoredRows:
     def lock_sqlite(self, alias: str) -> None:
         """Take SQLite's write lock, with a statement that changes nothing.
 
-        A transaction that reads first does not wait for another writer when it comes to write, but
-        fails at once with "database is locked".
+        Call this before reading. In SQLite, a transaction that reads and then writes does not wait
+        for another writer. It fails at once with "database is locked".
         """
         if (database := connections[alias]).vendor == "sqlite":
             field, quote = self._key_fields[0], database.ops.quote_name
@@ -106,12 +106,12 @@ class StoredRows:
 
 
 def is_unset(key_value: object) -> bool:
-    """Return whether a part of a primary key is still to be chosen, as with `db_default`."""
+    """Return whether a primary key field has no value yet, as with `db_default` before a save."""
     return key_value is None or hasattr(key_value, "resolve_expression")
 
 
 def lookup_for(instance: Any, table: Any) -> dict[str, Any] | None:
-    """Return the lookup of the row that saving the instance writes in `table`, a concrete model.
+    """Return the `filter()` arguments that find the instance's row in `table`, a concrete model.
 
     Return `None` if the instance has no primary key yet.
     """

@@ -33,7 +33,10 @@ _observers: dict[type, list[Observer]] = {}
 
 
 def observe(model: type, observer: Observer) -> Callable[[], None]:
-    """Run each save of the model and its subclasses in `observer`. Return a function to stop."""
+    """Wrap each save of the model and its subclasses in the context manager from `observer`.
+
+    Return a function that removes the observer.
+    """
     if model not in _observers:
         _observers[model] = []
         _wrap_save_base(model)
@@ -79,11 +82,12 @@ def _wrap_save_base(model: Any) -> None:
 def _calling_before_write(
     save: Save, functions: Sequence[BeforeWrite], running: ContextVar[Save | None]
 ) -> Iterator[None]:
-    """Call the functions after the application's `pre_save` receivers, for the save in the block.
+    """Call `functions` just before the save in the `with` block writes to the database.
 
-    Those receivers may change the primary key, or take locks of their own. A receiver that is
-    connected for this one save is sure to come after them all. `running` holds the model's
-    innermost running save, since a receiver can start another.
+    They must run after the application's `pre_save` receivers, which may change the primary key or
+    take locks. So they are called from a `pre_save` receiver that is connected for this one save,
+    and therefore comes last. `running` holds the model's innermost save in progress, since a
+    receiver can start another save.
     """
     sender, must_insert = type(save.instance), list[bool]()
 

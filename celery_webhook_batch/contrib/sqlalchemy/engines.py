@@ -59,7 +59,6 @@ class ConnectionPool:
         Raises `DatabaseUnavailable` if the call takes longer than `database_timeout`. On SQLite,
         the function runs on the current thread, because a connection can be tied to one thread.
         """
-        # A SQLite connection can be tied to the thread that opened it.
         if self.engine.name == "sqlite":
             return function()
         try:

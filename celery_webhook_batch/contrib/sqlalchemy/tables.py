@@ -79,7 +79,11 @@ def make_table(table: table_specs.Table, metadata: MetaData, schema: str | None)
 
 
 def index_options(table: table_specs.Table, first_column: str) -> dict[str, Any]:
-    """Return the keyword arguments for the table's `Index` that starts with this column."""
+    """Return the extra arguments for the table's `Index` whose first column is `first_column`.
+
+    If the table lists that column in `sparse`, the arguments make PostgreSQL and SQLite leave NULLs
+    out of the index. Otherwise there are none.
+    """
     dialects = ("postgresql", "sqlite") if first_column in table.sparse else ()
     return {f"{dialect}_where": text(f"{first_column} IS NOT NULL") for dialect in dialects}
 

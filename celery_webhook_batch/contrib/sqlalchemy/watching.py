@@ -49,7 +49,12 @@ def watch(
 
 
 class ModelWatch(watching.Watch):
-    """The result of `watch`. It publishes for bulk statements, and can be disconnected."""
+    """The object that `watch` returns.
+
+    Bulk statements publish no events by themselves. To publish events for one, wrap an UPDATE or a
+    DELETE in `track`, or call `publish_created` after an INSERT. Call `disconnect` to stop watching
+    the model.
+    """
 
     def __init__(
         self,
@@ -90,14 +95,17 @@ class ModelWatch(watching.Watch):
     def track(
         self, session: Session | scoped_session[Session], condition: ColumnElement[bool]
     ) -> Iterator[ColumnElement[bool]]:
-        """Publish what the block does to the rows that meet the condition when the block starts.
+        """Publish an event for each matching row that the `with` block changes or deletes.
+
+        The matching rows are those that meet `condition` when the block starts.
 
         Use this around a bulk UPDATE or DELETE, or a statement that the database cascades. The
         session is flushed first, and the rows stay locked until its transaction ends. The block
         runs in a savepoint, so an exception undoes it. The block must not commit.
 
-        The value of `with` is a condition that only the locked rows meet. Give that to your
-        statement, so that it cannot change a row that another transaction makes match meanwhile.
+        `with … as locked` gives a condition that only the locked rows meet. Use that condition in
+        your statement. Your original condition could also match a row that another transaction has
+        since added or changed, and the change to that row would not be published.
         """
         session = sync_session(session)
         if not _is_condition(condition):
@@ -130,7 +138,10 @@ class ModelWatch(watching.Watch):
     async def atrack(
         self, session: "AnyAsyncSession", condition: ColumnElement[bool]
     ) -> AsyncIterator[ColumnElement[bool]]:
-        """Publish what the block does to the matching rows. This is the async form of `track`."""
+        """Publish an event for each matching row that the `async with` block changes or deletes.
+
+        This is the async version of `track`.
+        """
         run, block = as_async_session(session).run_sync, ExitStack()
         is_locked = await run(lambda inner: block.enter_context(self.track(inner, condition)))
         try:

@@ -34,7 +34,10 @@ _CONVERSIONS = "process_result_value", "result_processor", "load_dialect_impl", 
 
 
 def stored_columns(mapper: Mapper[Any]) -> dict[str, Column[Any]]:
-    """Return the class's table columns by their attributes' names, without SQL expressions."""
+    """Return the mapped class's table columns, by attribute name.
+
+    An attribute that is mapped to a SQL expression, as with `column_property`, is left out.
+    """
     return {name: column for name, column in mapper.columns.items() if isinstance(column, Column)}
 
 
@@ -51,7 +54,10 @@ def is_relationship(mapper: Mapper[Any], name: str) -> bool:
 
 
 def refusals(mapper: Mapper[Any]) -> dict[str, str]:
-    """Return the names that might be mistaken for fields, each with why it cannot be watched."""
+    """Return the names that cannot be passed to `watch` as fields, as a dict from name to reason.
+
+    Examples are a relationship, and a column's SQL name if its attribute has another name.
+    """
     columns = stored_columns(mapper)
     reasons = {
         name: "is a relationship, so watch the column of its foreign key instead"
@@ -71,7 +77,11 @@ def value_type(column: Column[Any]) -> ValueType:
 
 
 def _describe(sql_type: TypeEngine[Any]) -> ValueType:
-    """Return the JSON type that is true of a SQL type on every database, apart from nulls."""
+    """Return the JSON schema and an example for the non-null values of a SQL type.
+
+    If `with_variant` gives the type a different JSON form on some database, the schema allows any
+    value.
+    """
     described = _describe_without_variants(sql_type)
     # SQLAlchemy has no public way to list the types that `with_variant` has added.
     variants = getattr(sql_type, "_variant_mapping", {}).values()

@@ -1,10 +1,13 @@
-"""Follows a session's flush, and publishes what it did to the rows of watched classes.
+"""Publishes events for the rows of watched classes that a SQLAlchemy session's flush writes.
 
-1. The mapper's events name each instance that the flush may write. Its row is noted as unread.
-2. Just before an UPDATE or a DELETE runs on a table, all its unread rows are locked and read
-   together. Rows are thus locked in the flush's own order of tables, which avoids new deadlocks,
-   and a table that the flush does not write is not read.
-3. After the flush, the rows are read again, and the differences are published.
+That takes three steps. First, SQLAlchemy's mapper events report each instance that the flush may
+write. The instance is noted, but its row is not read yet.
+
+Second, just before an UPDATE or a DELETE runs on a table, all of that table's noted rows that have
+not been read are locked and read together. Tables are thus locked in the order in which the flush
+writes them, which avoids new deadlocks. A table that the flush does not write is not read.
+
+Third, after the flush, the rows are read again, and the differences are published.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -55,7 +58,11 @@ class _Flush:
         self.connections: set[Connection] = set()
 
     def note(self, watch: Watch, state: InstanceState[Any], connection: Connection) -> _Write:
-        """Record that the instance may be written after all those that were noted so far."""
+        """Record that the flush may write the instance, and return the record of that write.
+
+        Writes are kept in the order in which they were noted. Noting an instance again moves it to
+        the end.
+        """
         if (write := self.writes.pop((watch, state), None)) is None:
             require_transactions(connection, watch)
             write = _Write(watch, state, state.identity)
@@ -71,7 +78,10 @@ class _Flush:
 
 
 def start(watch: Watch) -> Callable[[], None]:
-    """Follow the flushes of the watch's class and its subclasses. Return a function that stops."""
+    """Listen to the flushes of the watched class and its subclasses.
+
+    Return a function that stops listening.
+    """
     global _watches
 
     def before_write(
@@ -123,7 +133,7 @@ def _end_flush(session: Session, *_: object) -> list[_Write]:
 
 
 def _grouped(writes: Iterable[_Write]) -> Iterator[tuple[Watch, Mapper[Any], list[_Write]]]:
-    """Yield the writes in groups whose rows one query can read."""
+    """Group the writes by watch and mapper, so that one query can read each group's rows."""
     groups: dict[tuple[Watch, Mapper[Any]], list[_Write]] = {}
     for write in writes:
         groups.setdefault((write.watch, write.state.mapper), []).append(write)
@@ -131,12 +141,14 @@ def _grouped(writes: Iterable[_Write]) -> Iterator[tuple[Watch, Mapper[Any], lis
 
 
 def _before_flush(session: Session, *_: object) -> None:
-    """Note the instances for which the mapper's events would come too late.
+    """Record, before a flush starts, the instances whose old state the flush could destroy.
 
-    With `post_update`, a row's foreign key is cleared before its `before_delete`. And `tenant` and
-    `data` functions may use related rows, which the flush can change or delete first. Those
-    functions are therefore called now, and their results are kept if the row itself is still the
-    same when it is locked.
+    SQLAlchemy's `before_update` and `before_delete` events come too late in two cases. With
+    `post_update`, a row's foreign key is cleared before its `before_delete`. And a watch's `tenant`
+    and `data` functions may use related rows, which the flush can change or delete first.
+
+    Those functions are therefore called now. Their results are used if the watched row is still
+    unchanged when it is locked later in the flush.
     """
     _end_flush(session)
     if not (watches := [watch for watch in _watches if watch.is_active]):
@@ -173,7 +185,11 @@ def _before_flush(session: Session, *_: object) -> None:
 
 
 def _possible_orphans(parents: Iterable[object]) -> Iterator[object]:
-    """Yield what `delete-orphan` may delete: removed children, and their cascades."""
+    """Yield the instances that a `delete-orphan` cascade may delete in this flush.
+
+    Those are the children that were removed from `parents`, and every instance to which deleting
+    such a child would cascade.
+    """
     for parent in map(instance_state, parents):
         for relationship in parent.mapper.relationships:
             if relationship.cascade.delete_orphan:
@@ -191,7 +207,7 @@ def _old_keys(writes: Iterable[_Write]) -> list[Key]:
 
 
 def _before_execute(connection: Connection, statement: object, *_: object) -> None:
-    """Lock and read the noted rows of a table that the statement is about to change."""
+    """Before an UPDATE or DELETE, lock and read the rows of its table that the flush may write."""
     if not isinstance(statement, Update | Delete):
         return
     noted = _unread[connection].pop(statement.table, ())

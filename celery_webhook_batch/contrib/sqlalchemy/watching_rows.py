@@ -53,9 +53,10 @@ def require_transactions(connection: Connection, watch: Watch) -> None:
 
 
 class RowReader:
-    """Reads rows at one moment, such as before a write. Use a new reader after the write.
+    """Reads watched rows as they are at one moment, such as just before a write.
 
-    A snapshot's instance can load related objects until `close` is called.
+    Use a new reader after the write. The ORM instances that a reader loads can load their related
+    objects until `close` is called.
     """
 
     def __init__(self, session: Session) -> None:
@@ -84,7 +85,10 @@ class RowReader:
     def narrowed(
         self, watch: Watch, mapper: Mapper[Any], condition: Any, keys: Sequence[Key]
     ) -> ColumnElement[bool]:
-        """Return the condition, narrowed to `keys`, which `matching_keys` has returned for it."""
+        """Return a condition that matches only the rows that `matching_keys` has locked.
+
+        `keys` is what `matching_keys` returned for `condition`.
+        """
         dialect = sessions.flushing_connection(self._session, mapper).dialect.name
         if isinstance(condition, TextClause):  # `and_` would put no parentheses around an OR.
             condition = Grouping(condition)
@@ -101,9 +105,11 @@ class RowReader:
     def rows(
         self, watch: Watch, mapper: Mapper[Any], keys: Sequence[Key], *, lock: bool = True
     ) -> dict[Key, Row]:
-        """Return the rows that exist, each under the key by which it was asked for.
+        """Read the rows with these primary keys, and return those that exist, by key.
 
-        If the watch has functions, which may use any column, a row has all of its columns.
+        Each row is stored under the key as the caller gave it, even if the database returns it as
+        another type, such as 7 for "7". If the watch calls the application's code for `tenant` or
+        `data`, all columns are read, since that code may use any of them.
         """
         columns = stored_columns(mapper)
         if not watch.needs_instance:
@@ -126,7 +132,7 @@ class RowReader:
     def snapshots(
         self, watch: Watch, mapper: Mapper[Any], rows: dict[Key, Row], *, lock: bool = True
     ) -> dict[Key, Snapshot]:
-        """Return a snapshot for each of the rows that the method `rows` has returned."""
+        """Return a `Snapshot` for each row, by key. `rows` is a result of `self.rows()`."""
         if not (watch.needs_instance and rows):
             return {key: watch.snapshot(row) for key, row in rows.items()}
         keys_by_class: dict[Mapper[Any], list[Key]] = {}
@@ -147,10 +153,13 @@ class RowReader:
             }
 
     def read(self, watch: Watch, mapper: Mapper[Any], keys: Sequence[Key]) -> dict[Key, Snapshot]:
-        """Lock the rows that exist, and return their snapshots.
+        """Lock and read the rows with these primary keys, and return a `Snapshot` of each, by key.
 
-        The lock matters after a write too: under `REPEATABLE READ`, MariaDB and MySQL answer a
-        plain query with an old version of any row that the transaction has not changed.
+        A row that does not exist is left out.
+
+        The lock is needed even when reading after a write. Under `REPEATABLE READ`, MariaDB and
+        MySQL answer a query without a lock with an old version of any row that the transaction has
+        not changed.
         """
         return self.snapshots(watch, mapper, self.rows(watch, mapper, keys))
 

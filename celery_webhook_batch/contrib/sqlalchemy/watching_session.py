@@ -11,7 +11,10 @@ from . import sessions
 
 
 class ReadingSession(Session):
-    """Loads fresh instances on the connections of another session, the writer."""
+    """A session that loads its own instances inside the transaction of another session.
+
+    That other session, called the writer, is the application's. The two share their connections.
+    """
 
     def __init__(self, writer: Session) -> None:
         # With "rollback_only", closing this session leaves the writer's transaction open.
@@ -32,9 +35,10 @@ class ReadingSession(Session):
     def reading_current_rows(self) -> Iterator[None]:
         """Make the block's queries see the latest rows, also on MariaDB and MySQL.
 
-        At `REPEATABLE READ`, which is their default, only a locking query sees what was committed
-        after the transaction's first read. A `tenant` function that read an older related row could
-        send the watched row's latest values to its former tenant.
+        Those databases default to `REPEATABLE READ`. At that level, only a locking query sees what
+        was committed after the transaction's first read. Without a lock, a watch's `tenant`
+        function could read an outdated related row and return a former tenant. That tenant would
+        then get an event with the watched row's latest values.
         """
         listener = self._lock_if_rows_may_be_old
         event.listen(self, "do_orm_execute", listener)
@@ -59,7 +63,10 @@ class ReadingSession(Session):
             execution.statement = query.with_for_update(read=is_shared)
 
     def _writer_will_write(self, mapper: Mapper[Any]) -> bool:
-        """Return whether the writer has an unflushed change or deletion of the mapper's class."""
+        """Return whether the application's session has a pending write to the mapper's class.
+
+        A pending write is a change to an instance, or its deletion, that has not been flushed.
+        """
         if mapper not in self._is_being_written:
             writer, model = self._writer, mapper.class_
             self._is_being_written[mapper] = any(

@@ -220,7 +220,8 @@ def apply_standing(
 ) -> None:
     """Update a tenant's endpoints, and their state in Redis, for a new plan or suspension.
 
-    Call this in the transaction that saves `new`, which must have locked the endpoints' rows.
+    `old` and `new` are the tenant's plan and suspension before and after the change. Call this in
+    the transaction that saves `new`. That transaction must have locked the endpoints' rows.
     """
     now, revisions = hub.store.now(), []
     for endpoint in endpoints:
@@ -236,7 +237,12 @@ def apply_standing(
 
 
 def _without_time_since(endpoint: EndpointRecord, start: datetime, now: datetime) -> EndpointRecord:
-    """Return the endpoint with the time since `start` not counted toward disabling it."""
+    """Return a copy of the endpoint whose `failing_since` and `silent_since` are moved later.
+
+    An endpoint is disabled when it has been failing or silent for too long. (Silent means that it
+    does not poll although it should, or that its URL is not verified.) The two times are moved so
+    that the period from `start` to `now`, such as a suspension, does not count toward that limit.
+    """
 
     def moved(since: datetime | None) -> datetime | None:
         return since and now - max(start - since, timedelta())

@@ -1,4 +1,7 @@
-"""Validates and tests a stored endpoint's `destination`, and gives a tenant its external id."""
+"""Validates and tests an endpoint's `destination`: a queue, a bucket or an event bus.
+
+This module also creates each tenant's external id, which the tenant's AWS IAM roles must require.
+"""
 
 import logging
 import time
@@ -26,7 +29,7 @@ _SECONDS_TO_WAIT = 10
 
 
 class AwsTrust(NamedTuple):
-    """What the trust policy of a tenant's role must say."""
+    """The values that a customer must put in the trust policy of their AWS IAM role."""
 
     #: Made for the tenant by us. It is no secret, but nobody can choose it.
     external_id: str
@@ -35,7 +38,7 @@ class AwsTrust(NamedTuple):
 
     @property
     def policy(self) -> dict[str, Any] | None:
-        """The whole trust policy, or `None` if `principal` is."""
+        """The role's complete trust policy, or `None` if `principal` is not set."""
         statement = {
             "Effect": "Allow",
             "Principal": {"AWS": self.principal},
@@ -57,9 +60,10 @@ def trust_of(hub: HubContext, tenant: str) -> AwsTrust:
 
 
 def external_id_of(hub: HubContext, tenant: str) -> str:
-    """Return the tenant's external id, which is made when it is first needed.
+    """Return the external id that the tenant's AWS roles must require. Create it on first use.
 
-    It is random, so a later tenant of the same name, or one of another deployment, gets another.
+    The id is random. So a later tenant with the same name gets a different id, and so does a tenant
+    with that name in another deployment.
     """
     return hub.store.external_id(tenant) or hub.store.add_external_id(tenant, uuid.uuid4().hex)
 
@@ -107,9 +111,10 @@ def with_clean_destination(hub: HubContext, endpoint: EndpointRecord) -> Endpoin
 
 @conceals_variables
 def require_working(hub: HubContext, endpoint: EndpointRecord, *, staff: bool) -> None:
-    """Raise `InvalidEndpoint` if the destination's credentials or its bus do not work just now.
+    """Check the endpoint's AWS destination now, and raise `InvalidEndpoint` if the check fails.
 
-    Nothing is written to the destination. Workers make the same tests before they send.
+    The check covers the credentials and, for an event bus, the bus itself. Nothing is written to
+    the destination. Workers make the same check before they send.
     """
     if not (destination := endpoint.as_destination()) or hub.is_captured:
         return

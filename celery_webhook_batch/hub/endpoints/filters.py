@@ -1,8 +1,11 @@
 """Matches an event's data against an endpoint's `filter`, or against a search by `data`.
 
-Both map dotted paths to values, and the data must have one of the values at each path. The items of
-a list all have the list's path. The values 7, 7.0 and "7" are equal. For a filter, a number also
-equals any text that spells it, such as "7.00", because that is how a Decimal is sent.
+A filter and a search both map dotted paths to the accepted values. An event matches if, at every
+path, its data has one of the accepted values. A path has no list indexes: `items.sku` looks at the
+`sku` of each element of the list `items`.
+
+The values 7, 7.0 and "7" are equal. In a filter, a number also equals any text that spells it, such
+as "7.00", because a Decimal is sent as such a text.
 
 A filter can also have the key `$for_type`, which maps event types or patterns to further filters.
 Each of those applies only to the events of its types.
@@ -64,9 +67,10 @@ def clean(wanted: object) -> dict[str, Any]:
 
 
 def filters_by_type(wanted: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the filter's mapping under `$for_type`, or an empty one.
+    """Return the value of a filter's key `$for_type`, which maps event types to further filters.
 
-    With any value but a mapping, that key is an ordinary path.
+    Return an empty mapping if the key is missing, or if its value is not a mapping. A `$for_type`
+    whose value is not a mapping is treated as an ordinary path into the event's data.
     """
     return by_type if isinstance(by_type := wanted.get(FOR_TYPE), dict) else {}
 

@@ -29,7 +29,7 @@ class Guide(NamedTuple):
 
     @property
     def suits_a_destination(self) -> bool:
-        """Whether the format makes JSON, as far as its media type shows."""
+        """Whether the format's media type is JSON, which a destination such as a queue requires."""
         return "json" in (self.content_type.lower() or "json")
 
     @property

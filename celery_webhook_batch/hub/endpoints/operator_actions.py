@@ -52,7 +52,7 @@ def act(hub: HubContext, action: str, endpoint: EndpointRecord, **arguments: Arg
 
 
 def with_pause(change: Change, endpoint: EndpointRecord) -> Change:
-    """Return `change` with `paused` set if the database keeps the endpoint's events from going.
+    """Return `change`, with `paused` set if the endpoint's state in the database blocks sending.
 
     `change` is the result of an operator's action in Redis. Redis does not know whether the
     endpoint is disabled, suspended, paused, gone or unverified.

@@ -37,10 +37,11 @@ def count_recent_matches(
 
 
 def count_wanted(hub: HubContext, tenant: str | None, wanted: WantedEvents) -> RecentMatches:
-    """Count the wanted events among the latest stored events of a tenant, or of all tenants.
+    """Count how many of the latest stored events match `wanted`, and how many were examined.
 
-    The examined events are always the newest, with no gaps. An event's JSON is read only if its
-    type matches and there is a filter.
+    The events are those of `tenant`, or of all tenants if it is `None`. They are examined from the
+    newest backwards, without skipping any, until a limit on their number or size is reached. An
+    event's JSON is read only if its type matches and there is a filter.
     """
     examined, positions, bytes_to_read = 0, list[int](), 0
     for position, event_type, size in hub.store.newest_events(tenant, MOST_EVENTS):

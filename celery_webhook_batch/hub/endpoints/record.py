@@ -47,7 +47,10 @@ _KINDS_BY_COLUMN = {kind[:_KIND_WIDTH]: kind for kind in KINDS}
 
 
 def kind_to_column(kind: str | None) -> str | None:
-    """Return what the column `kind` stores. It takes four characters, and no column is altered."""
+    """Shorten an endpoint's kind to the four characters that fit in the column `kind`.
+
+    The column is not widened for longer kinds, because migrations do not alter existing columns.
+    """
     return kind and kind[:_KIND_WIDTH]
 
 
@@ -126,7 +129,11 @@ class EndpointFacts:
 
     @property
     def chosen_url(self) -> str:
-        """The URL of a server that the endpoint's owner has chosen, or "" if requests go to AWS."""
+        """The URL, entered by the endpoint's owner, to which requests go.
+
+        For a destination such as a queue, this is its `endpoint_url`. That is "" if the destination
+        uses AWS's standard address.
+        """
         destination = self.as_destination()
         return destination["endpoint_url"] if destination else str(self.url)
 
@@ -211,10 +218,13 @@ class EndpointFacts:
     def hold(self) -> HoldReason | None:
         """Why workers send nothing to the endpoint, or `None` if they do send.
 
-        The endpoint may be disabled, paused or gone (410). It may also fetch its events by polling,
-        or have an unverified URL. These last two reasons are reported in preference to a pause,
-        because they also rule out sending a test event. The tenant's suspension is reported in
-        preference to every reason but "disabled", since a disabled endpoint's events do not wait.
+        The possible reasons are that the endpoint is disabled, is paused, is gone (it answered
+        410), fetches its events by polling or has an unverified URL, or that its tenant is
+        suspended.
+
+        If several reasons apply, "disabled" is reported first, because a disabled endpoint misses
+        its events, while in the other cases they wait. The tenant's suspension comes next. Polling
+        and an unverified URL come before a pause, because they rule out even a test event.
         """
         if self.enabled and self.is_suspended:
             return "suspended"
@@ -232,16 +242,21 @@ class EndpointFacts:
 
     @property
     def request_fields(self) -> object:
-        """A digest of all that `as_endpoint` uses, including which rotated secrets still sign."""
+        """A digest of everything that affects the endpoint's requests, such as its URL and secrets.
+
+        The digest changes whenever the result of `as_endpoint` would change. So it also changes
+        when, some time after a rotation, the old secret stops being used for signing.
+        """
         secrets_in_use = 0 if self.is_unreadable else len(self.live_secrets())
         others = self.kind, secrets_in_use, self.standing.plan.rate_limit
         return digest(json.dumps([*others, *_get_request_fields(self)]))
 
     @property
     def rate_within_plan(self) -> str | None:
-        """The endpoint's `rate_limit`, or its plan's if that is lower or the endpoint has none.
+        """The lower of the endpoint's `rate_limit` and the rate limit of its tenant's plan.
 
-        `None` means that the setting applies. Raises `ConfigurationError` for an invalid rate.
+        If only one of the two is set, that one is returned. `None` means that the global setting
+        `rate_limit` applies. Raises `ConfigurationError` for an invalid rate.
         """
         own, ceiling = self.rate_limit, self.standing.plan.rate_limit
         if ceiling is None or own is None:
@@ -289,9 +304,10 @@ class EndpointFacts:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class EndpointRecord(EndpointFacts):
-    """A stored endpoint's row, whose `id` the database assigns.
+    """The database row of a stored endpoint. The database assigns its `id`.
 
-    Each field but `standing` is a column.
+    Every field is a column of that row, except `standing`, which holds the tenant's plan and
+    suspension.
     """
 
     id: int | None = None
@@ -377,8 +393,9 @@ class EndpointRecord(EndpointFacts):
     def without_credentials(self) -> "EndpointRecord":
         """Return a copy for somebody who may see the endpoint, but none of its credentials.
 
-        Only the origin is left of the URL, and only the names of the headers. A credential that
-        cannot be decrypted stays as it is, so that the copy is unreadable too.
+        The copy's URL is cut down to its scheme, host and port. Its headers keep their names, but
+        not their values. A credential that cannot be decrypted is left unchanged, so that the copy
+        still reports itself as unreadable.
         """
         unreadable: dict[str, Any] = {
             name: value

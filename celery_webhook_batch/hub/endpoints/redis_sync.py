@@ -27,10 +27,13 @@ _SYNCS_AT_ONCE = 500
 
 
 def note_change(hub: HubContext, old: EndpointRecord, new: EndpointRecord) -> None:
-    """Have the endpoint tried again at once, if it was resumed or its request settings changed.
+    """Schedule an immediate attempt if the endpoint was resumed, or if its requests will differ.
 
-    The end of a suspension counts as resuming, and a plan's rate limit as a request setting. Call
-    this inside the transaction of the change. Sending is scheduled when that transaction commits.
+    The requests differ if a field such as the URL has changed, or the rate limit of the tenant's
+    plan. The end of the tenant's suspension counts as resuming the endpoint.
+
+    Call this inside the transaction that changes the endpoint from `old` to `new`. The attempt is
+    scheduled when that transaction commits.
     """
     has_new_rate = old.standing.plan.rate_limit != new.standing.plan.rate_limit
     is_corrected = has_new_rate or new.differences(old) & {*REQUEST_FIELDS, "app_id"}
@@ -91,7 +94,8 @@ def purge(hub: HubContext, app_id: str) -> Change:
 def _purge_deleted(hub: HubContext, app_id: str) -> None:
     """Erase a deleted endpoint's data from Redis, and start the job that deletes its rows.
 
-    No worker reads events for an endpoint that has no row, so Redis need not wait for the job.
+    Redis can be purged before the job has run. Workers copy no events to Redis for an endpoint
+    whose own row is gone.
     """
     _begin_purge(hub, app_id)
     actions.act(hub.runtime, "purge", app_id)
@@ -99,9 +103,10 @@ def _purge_deleted(hub: HubContext, app_id: str) -> None:
 
 
 def _begin_purge(hub: HubContext, app_id: str) -> int:
-    """Keep attempts in flight out of the history, and delete the endpoint's events in the outbox.
+    """Do the database's part of purging an endpoint, and return how many outbox events it had.
 
-    Return how many events the outbox had.
+    This deletes the endpoint's events from the outbox. It also adds a tombstone, a row that keeps
+    any attempt which is now in flight from being recorded in the history.
     """
     hub.store.add_tombstone(Tombstone([app_id], "", hub.redis_time()))
     return hub.outbox.purge(app_id) if hub.outbox else 0
@@ -113,9 +118,11 @@ def _schedule_sync(hub: HubContext, app_id: str) -> None:
 
 
 def _sync_after_commit(hub: HubContext, sync: Sync) -> None:
-    """Update Redis now, or leave that to the sweep if an update has just been slow to fail.
+    """Apply an endpoint's committed change to Redis now, unless a recent update timed out.
 
-    Otherwise a change to all of a tenant's endpoints would wait for one timeout after another.
+    After a timeout, or any other failure that took a long time, this function does nothing for a
+    while, and the periodic recovery sweep applies the changes instead. Otherwise a call that
+    changes all of a tenant's endpoints would wait for a separate timeout for each endpoint.
     """
     if hub.is_captured or hub.sync_cooldown.is_active:
         return

@@ -69,9 +69,10 @@ def take_due(hub: HubContext, most: int) -> list[Callable[[DatabaseCaller], None
 
 
 def challenge_now(hub: HubContext, endpoint: EndpointRecord) -> str | None:
-    """Challenge the URL now and save the result. Return why it failed, or `None` on success.
+    """Send the URL a verification request now, and save the result.
 
-    Raise `WrongState` if the tenant is suspended.
+    Return why the verification failed, or `None` on success. Raise `WrongState` if the tenant is
+    suspended.
     """
     error = _run_challenge(hub, endpoint, partial(_check_tenant, hub, endpoint))
     _save_result(hub, endpoint, error, wait=True)
@@ -98,7 +99,8 @@ def _challenge_in_a_worker(
 def _check_tenant(hub: HubContext, endpoint: EndpointRecord) -> None:
     """Raise `WrongState` if the endpoint's tenant is suspended now.
 
-    Raise `DatabaseUnavailable` if the database is a copy.
+    Raise `DatabaseUnavailable` if the database is a copy of another, such as a staging copy of
+    production, since a copy must not send requests.
     """
     with hub.translating_errors():
         adoption.require_original(hub)

@@ -165,7 +165,10 @@ def _filter(settings: Settings, value: object) -> dict[str, Any] | None:
 def _filter_for_type(
     settings: Settings, pattern: str, wanted: object
 ) -> tuple[str, dict[str, Any]]:
-    """Return one valid entry of a filter's `$for_type`: a pattern, and the filter for its types."""
+    """Validate one entry under a filter's `$for_type`, and return it in normalised form.
+
+    `pattern` is an event type or a pattern for types, and `wanted` is the filter for those types.
+    """
     try:
         catalogue.refuse_unknown(
             pattern := catalogue.clean_pattern(pattern), settings.allowed_types
@@ -196,7 +199,7 @@ def _filter_for_type(
 
 
 def _paths(wanted: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a filter's valid mapping from paths to values."""
+    """Validate a filter's mapping from dotted paths to values, and return it normalised."""
     paths = filters.clean(wanted)
     if len(paths) > _MOST_PATHS:
         raise ValueError(tr("takes at most {most} paths", most=_MOST_PATHS))

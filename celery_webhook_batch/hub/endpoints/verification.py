@@ -51,10 +51,11 @@ def mark_verified(endpoint: EndpointRecord) -> EndpointRecord:
 
 
 def needs_approval(settings: Settings, endpoint: EndpointFacts) -> bool:
-    """Return whether staff must approve the URL: it is unverified, and is a service's.
+    """Return whether the endpoint is unverified, and only staff approval can verify it.
 
-    A chat service or a queue cannot answer a verification request. The URL is not trusted for
-    its format alone, or anyone could choose a chat format to send events to a stranger's server.
+    That is so for a chat service, and for a destination such as a queue, because they cannot answer
+    a verification request. An endpoint with a chat format is not simply exempt from verification,
+    because anyone could then choose that format to send events to a stranger's server.
     """
     is_a_service = endpoint.has_destination or guide(settings, endpoint.format_name).body == "chat"
     return endpoint.is_unverified and is_a_service

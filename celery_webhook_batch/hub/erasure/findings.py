@@ -1,4 +1,4 @@
-"""The result of `erase_text`, and its wording for the console and the command line."""
+"""The result of `erase_text`, and the sentences that report it in the console and commands."""
 
 from collections import Counter
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""Searches Redis for the text of an erasure."""
+"""Searches Redis for the text that `erase_text` was asked to erase."""
 
 from collections import Counter
 from functools import partial
@@ -13,7 +13,10 @@ from .text_matches import TextMatches
 
 
 class TextInRedis:
-    """Adds the matches that Redis holds to `found`. A later step erases them by their hashes."""
+    """Searches Redis for the text of an `erase_text` call, and adds each match to `found`.
+
+    Nothing is erased here. A later step erases the matching events by the hashes of their JSON.
+    """
 
     def __init__(self, hub: HubContext, found: TextMatches) -> None:
         self._hub, self._found = hub, found

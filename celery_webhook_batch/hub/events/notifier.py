@@ -1,7 +1,7 @@
 """Tells the workers, through Redis, that endpoints have new deliveries in the database.
 
-A notification that fails or is lost costs only time. The events are in the database already, where
-the recovery sweep finds them.
+A notification that fails or is lost only delays the events. They are already in the database, where
+the periodic recovery sweep finds them.
 """
 
 import logging
@@ -26,9 +26,9 @@ _GATHER_SECONDS = 0.01
 class Notifier:
     """Schedules flushes for the endpoints that one process has published to.
 
-    Normally the caller does that itself, so the flush is scheduled when its commit returns. In a
-    burst, waiting for Redis would take a third of the caller's time. A thread then sends the
-    notifications in groups, and ends when the burst does.
+    Normally the publishing thread schedules the flush in Redis itself, right after its commit. In a
+    burst of publishing, waiting for Redis would take a third of that thread's time. So during a
+    burst, a background thread schedules the flushes, many at a time. It ends when the burst does.
     """
 
     def __init__(self, runtime: Runtime) -> None:
@@ -41,7 +41,8 @@ class Notifier:
     def notify(self, app_ids: set[str], is_early: bool) -> None:
         """Schedule a flush for each of the endpoints, and log any failure instead of raising.
 
-        `is_early` says that the deliveries' transaction is only about to commit.
+        `is_early` is true if the transaction that wrote the deliveries has not committed yet. The
+        flushes are then delayed, so that the commit can finish first.
         """
         self._recent.append(now := time.monotonic())
         is_a_burst = len(self._recent) == _BURST_COUNT and now - self._recent[0] < _BURST_SECONDS
@@ -50,7 +51,10 @@ class Notifier:
             self._send(app_ids, is_early)
 
     def _leave_to_the_thread(self, app_ids: set[str]) -> bool:
-        """Have the thread notify the endpoints. Return False if no thread can be started."""
+        """Pass the endpoints to the background thread, which schedules their flushes.
+
+        Return `False` if that thread is not running and cannot be started.
+        """
         with self._lock, suppress(RuntimeError):  # Python starts no thread while it exits.
             if self._thread is None:
                 # It is no daemon, so a script that ends after a burst waits for the last group.

@@ -106,7 +106,11 @@ def poll(
 
 
 def _next_events(hub: HubContext, space: WindowSpace) -> NextEvents:
-    """Return the endpoint's next events. If all that were read are stale, look further ahead."""
+    """Return the next events for an endpoint that polls.
+
+    If every event that was read turns out to be outdated or expired, spend a short time dropping
+    more such events from the backlog, and then read again.
+    """
     upcoming = waiting_deliveries.next_events(hub, [space])[space.app_id]
     if upcoming.events or not upcoming.has_dropped:
         return upcoming

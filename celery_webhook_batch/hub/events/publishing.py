@@ -43,8 +43,10 @@ def compose(
 ) -> Publication:
     """Validate the arguments of a publish call, and build its events without storing them.
 
-    `items` has an `(event_type, data)` pair or an instance for each event. `on_instance` is called
-    for each event whose type has a class. Raise `InvalidEvent` for a bad argument.
+    Each of the `items` is an `(event_type, data)` pair, or an instance of a Pydantic model or a
+    dataclass that is registered as an event type. For each event whose type has such a class,
+    `on_instance` is called with the event's id and the instance. Raise `InvalidEvent` for a bad
+    argument.
     """
     is_one_event = isinstance(items, str | Mapping) or typed_events.is_instance(items)
     if is_one_event or not isinstance(items, Iterable):
@@ -65,7 +67,10 @@ def compose(
 def _events(
     settings: Settings, items: Iterable[Any], on_instance: OnInstance
 ) -> Iterator[tuple[str, str, str]]:
-    """Validate each pair or instance, and yield the new event's id, type and JSON."""
+    """Validate each event that is being published, and yield its new id, its type and its JSON.
+
+    Each of the `items` is an `(event_type, data)` pair, or an instance of an event type's class.
+    """
     #: The event type for each name and each class that was seen so far.
     event_types: dict[str | type, str] = {}
     clean = partial(validation.clean_event_type, settings)
@@ -144,8 +149,9 @@ def write_all(
 ) -> str | None:
     """Store the events of several publish calls and their deliveries, atomically and in order.
 
-    If `idempotency_digest` was used before, store nothing, and return the id of the first event
-    that was stored then. The publications' own idempotency keys are ignored.
+    `idempotency_digest` is the hash of one idempotency key for the whole write. If an earlier write
+    used the same key, store nothing, and return the id of that write's first event. Otherwise
+    return `None`. The idempotency keys inside the `publications` are ignored.
     """
     events, deliveries, running = list[Event](), dict[str, list[NewDelivery]](), set[str]()
     subscribers: dict[str, list[Subscriber]] = {}

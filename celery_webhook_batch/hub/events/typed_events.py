@@ -1,6 +1,8 @@
-"""Finds the event type of an instance, and validates the data of a type that has a class.
+"""Supports event types whose data is described by a class, such as a Pydantic model.
 
-Nothing here imports Pydantic. The catalogue's typed entries do that.
+The functions find the event type for an instance of such a class, and validate an event's data
+against the class. This module does not import Pydantic. Only the catalogue entries that have a
+class do that.
 """
 
 import dataclasses
@@ -35,7 +37,11 @@ def is_instance(value: object) -> bool:
 
 
 def as_item(event_type: object, data: object) -> object:
-    """Return the first two arguments of `publish` as one item for `publish_many`."""
+    """Convert the first two arguments of `publish` to one item for the list of `publish_many`.
+
+    The item is an `(event_type, data)` pair. If `publish` was given only an instance of an event
+    type's class, the item is that instance.
+    """
     if data is not NO_DATA:
         return event_type, data
     if is_instance(event_type):
@@ -52,7 +58,8 @@ def as_item(event_type: object, data: object) -> object:
 def type_of(settings: Settings, cls: type) -> str:
     """Return the name of the one event type whose class is exactly `cls`, or raise `InvalidEvent`.
 
-    A subclass does not count. It is more likely a new type that was left out of the catalogue.
+    A subclass of an event type's class is refused too, because it is probably meant as a new event
+    type that somebody forgot to add to the catalogue.
     """
     event_types = settings.catalogue.values()
     names = [entry.name for entry in event_types if entry.model and entry.model.cls is cls]
@@ -72,10 +79,11 @@ def type_of(settings: Settings, cls: type) -> str:
 def validated(
     settings: Settings, event_type: str, data: object, name: str
 ) -> tuple[object, object]:
-    """Return the instance that an event's data stands for, and the data to send.
+    """Validate an event's data against its type's class, and return (instance, data to send).
 
     For a type with no class, return `None` and the unchanged data. Raise `InvalidEvent` if the data
-    does not fit the class. The message calls the event `name`, and quotes none of its values.
+    does not fit the class. The error's message refers to the event as `name`, and quotes none of
+    the data's values.
     """
     entry = settings.catalogue.get(event_type.casefold())
     if not (entry and entry.model):

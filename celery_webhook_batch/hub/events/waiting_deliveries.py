@@ -51,9 +51,10 @@ def read(hub: HubContext, spaces: Sequence[WindowSpace]) -> dict[str, DeliveryPa
 def next_events(hub: HubContext, spaces: Sequence[WindowSpace]) -> dict[str, NextEvents]:
     """Return, by app id, the next waiting events of each endpoint in `spaces`.
 
-    Each item of `spaces` limits the number and total size of one endpoint's events. A waiting
-    event is held back while an older event has yet to be queued. Outdated and expired events are
-    dropped, so an endpoint can get no event although more are waiting.
+    Each item of `spaces` names an endpoint, and limits the number and total size of the events to
+    return for it. To keep the order, a waiting event is left out while an older event has yet to be
+    queued for the same endpoint, for example by a running job. Outdated and expired events are
+    dropped, so the result can have no event for an endpoint although more are waiting.
     """
     # Always read the first waiting rows, and never resume from a remembered row id: row ids are not
     # in commit order.
@@ -89,11 +90,14 @@ def next_events(hub: HubContext, spaces: Sequence[WindowSpace]) -> dict[str, Nex
 def _read_in_order(
     hub: HubContext, limits: Mapping[str, int], catching_up: set[str]
 ) -> tuple[dict[str, list[WaitingDelivery]], set[str]]:
-    """Read the first waiting deliveries that overtake no event which has yet to be queued.
+    """Read each endpoint's first waiting deliveries, as far as they can be sent in order.
 
-    `limits` has the most deliveries to read for each app id. Such an older event either lies ahead
-    of a job's cursor, or is recorded as not sent for an endpoint in `catching_up`. Return the
-    deliveries by app id, and the app ids that have such an older event.
+    A delivery is held back while an older event has yet to be queued for the same endpoint. That
+    happens in two cases. An unfinished job may not have reached the older event yet. Or the
+    endpoint is in `catching_up`, and the older event still has the state `not_sent`.
+
+    `limits` maps each app id to the most deliveries to read. Return two things: the deliveries by
+    app id, and the app ids of the endpoints for which an older event has yet to be queued.
     """
     held_back = {
         app_id
@@ -121,7 +125,8 @@ def _of_erased_tenants(
 ) -> dict[str, staleness.StaleDeliveries]:
     """Return the waiting deliveries whose tenants are being erased, by app id.
 
-    `app_ids` are the endpoints for all tenants, since an erased tenant's own endpoints are gone.
+    `app_ids` are the endpoints that get all tenants' events. Only those need checking, because an
+    erased tenant's own endpoints have been deleted.
     """
     erased = hub.store.positions_being_erased(
         {delivery.position: delivery.tenant for app_id in app_ids for delivery in waiting[app_id]}
@@ -162,7 +167,10 @@ def _drop(
 def _before_replaceable(
     hub: HubContext, app_id: str, waiting: list[WaitingDelivery]
 ) -> list[WaitingDelivery]:
-    """Return the waiting deliveries that come before the first which a later event can replace."""
+    """Return the start of `waiting`, up to the first delivery that a later event can replace.
+
+    That delivery is not included. Only an event whose type has `keep_latest` can be replaced.
+    """
     is_replaceable = partial(staleness.replaceable_series, hub.settings, app_id)
     return list(takewhile(lambda delivery: not is_replaceable(delivery), waiting))
 

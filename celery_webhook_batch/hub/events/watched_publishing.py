@@ -1,4 +1,4 @@
-"""Writes the events of a watch to the event log, with few statements however many there are."""
+"""Writes the events about a watched model's changes to the event log, in a few statements."""
 
 from collections.abc import Iterable
 from itertools import islice

@@ -12,8 +12,10 @@ def event_types(
 ) -> list[EventType]:
     """Return the types `created`, `updated` and `deleted`, with their schemas and examples.
 
-    `value_types` describes the primary key and the watched `fields`. With `has_own_data`, a
-    function of the application builds `object`, whose shape is therefore unknown.
+    `value_types` has the schema and an example for the primary key and for each of the watched
+    `fields`. Each event carries the row under the key `object`. `has_own_data` says that the
+    application passed a `data` function to `watch`. That function builds the value of `object`, so
+    the schema cannot describe it.
     """
     whole = {"object": ValueType({}, {}) if has_own_data else _object(value_types)}
     names = {"type": "string", "enum": list(fields)}
@@ -38,7 +40,7 @@ def event_types(
 
 
 def _object(parts: Mapping[str, ValueType]) -> ValueType:
-    """Return the type of a JSON object that always has all of these parts."""
+    """Return the schema and an example of a JSON object that has every key of `parts`."""
     properties = {name: part.schema for name, part in parts.items()}
     return ValueType(
         {"type": "object", "properties": properties, "required": list(parts)},

@@ -55,10 +55,11 @@ BINARY = _string("aGVsbG8=", contentEncoding="base64")
 
 
 def as_sent(value: Any) -> Any:
-    """Return a stored value in the form that an event carries.
+    """Convert a value that was read from a column to the value that goes into an event's data.
 
-    Values that a database can hold and `publish` would refuse become strings, so that they cannot
-    keep a row from being saved or deleted: bytes as base64, and NaN and the infinities by name.
+    A database can hold some values that `publish` would refuse, and that error would keep the row
+    from being saved or deleted. Such values are therefore converted to strings. Bytes become
+    base64, and NaN and the infinities become their names.
     """
     if isinstance(value, _BINARY):
         return base64.b64encode(bytes(value)).decode()
@@ -99,7 +100,8 @@ def is_same(old: Any, new: Any) -> bool:
 def detached(data: Any) -> Any:
     """Return a copy of an event's data as plain JSON values, which later writes cannot affect.
 
-    Data that has no JSON form is returned as it is, so that publishing it raises the usual error.
+    Data that cannot be encoded as JSON is returned unchanged. The error is then raised later, when
+    the event is published.
     """
     try:
         return to_plain(data, _MOST_ITEMS)

@@ -3,11 +3,12 @@
 Each ORM has a subclass of `Watch`. The subclass reads the stored row before the write, with a lock,
 and again after it, and publishes what `Watch.changes` returns in the transaction of the write.
 
-For statements that bypass the ORM's events, every subclass has two methods:
+Bulk statements bypass the ORM's hooks, so they publish nothing by themselves. For those, the
+application calls one of two methods that every subclass has:
 
 - `track(rows)` is a context manager. It locks and reads the rows that a query selects, reads the
-  same rows again after its block, and publishes the differences. Its value is the query, narrowed
-  to the locked rows, since other transactions can make more rows match meanwhile.
+  same rows again after its block, and publishes the differences. It yields the query, narrowed to
+  the locked rows, since other transactions can make more rows match the original query meanwhile.
 - `publish_created(rows)` publishes `created` for rows that a bulk statement has inserted.
 """
 
@@ -45,8 +46,8 @@ _watches: dict[str, "Watch"] = {}
 def not_watching() -> Iterator[None]:
     """Turn every `watch` off inside the block, for example during an import.
 
-    A task that the block starts is affected until the block ends. Other threads and tasks are not
-    affected, and neither are your own calls of `publish`.
+    Watches are also off in an asyncio task that is started inside the block, until the block ends.
+    Other threads and tasks are not affected, and neither are your own calls of `publish`.
     """
     has_ended = Event()
     try:
@@ -61,7 +62,7 @@ def is_watching() -> bool:
 
 
 class Change(NamedTuple):
-    """An event that a watch has to publish."""
+    """An event about a created, updated or deleted row, which has yet to be published."""
 
     tenant: str
     event_type: str
@@ -81,13 +82,16 @@ class Snapshot:
 
     @cached_property
     def sent_object(self) -> Any:
-        """The `object` of an event about this state. It is built when it is first needed."""
+        """The row as an event shows it, under the key `object` of the event's data.
+
+        The value is built on first use, and then cached.
+        """
         return self.build_object()
 
 
 @dataclass
 class _TrackedRows:
-    """The rows whose net changes a block will publish when it ends."""
+    """The rows whose changes will be published when a `track` block, or a model's save, ends."""
 
     watch: "Watch"
     scope: object
@@ -112,9 +116,10 @@ class Watch:
     ) -> None:
         """Validate the arguments of `watch`, and add the three event types to the catalogue.
 
-        The ORM supplies the last four arguments. `key_names` names the fields of the primary key,
-        and `field_names` all the fields that can be watched. `type_of` describes one such field.
-        `refusals` gives the reason why another name cannot be watched, such as "is a relationship".
+        The subclass for each ORM supplies the last four arguments. `key_names` names the fields of
+        the primary key, and `field_names` names all the fields that can be watched. `type_of`
+        returns the schema and an example for one of those fields. `refusals` maps the names that
+        cannot be watched to the reason, such as "is a relationship".
         """
         self.model, self.key_names = model, tuple(key_names)
         try:
@@ -164,10 +169,12 @@ class Watch:
         return is_watching() and self._is_connected
 
     def snapshot(self, stored: Mapping[str, Any], instance: object = None) -> Snapshot:
-        """Return the state of a row, from values that were just read from the database.
+        """Build a `Snapshot` of a row, from values that were just read from the database.
 
-        `stored` has a value for each of `names`, and for `tenant_field`. Nothing may change those
-        values in place afterwards. If `needs_instance` is true, `instance` holds the same row.
+        `stored` maps field names to values. It must have each of `self.names`, and
+        `self.tenant_field` if that is set. The values are not copied, so they must not be mutated
+        afterwards. If `self.needs_instance` is true, pass a model instance of the same row as
+        `instance`.
         """
         if self.tenant_field:
             tenant = stored[self.tenant_field]
@@ -188,10 +195,12 @@ class Watch:
         return Snapshot(key, tenant_name, values, build_object)
 
     def frozen(self, rows: dict[Key, Snapshot]) -> dict[Key, Snapshot]:
-        """Build each row's `object` now, before a write that may delete or move it. Return `rows`.
+        """Build and cache the `sent_object` of each snapshot now, and return `rows`.
 
-        After the write, the application's `data` function could find related rows gone, or could
-        read values that belong to the new tenant.
+        `sent_object` is the row as an event shows it, and is normally built on first use. Call this
+        before a write that may delete a row or move it to another tenant. If the application's
+        `data` function ran after such a write, it could find related rows gone, or could read
+        values that belong to the new tenant.
         """
         if self._data is not None:
             for row in rows.values():
@@ -200,9 +209,10 @@ class Watch:
         return rows
 
     def changes(self, before: Snapshot | None, after: Snapshot | None) -> list[Change]:
-        """Return the events for one write. `None` means that the row did not or does not exist.
+        """Return the events for one write to a row.
 
-        A row that gets another tenant or another primary key is deleted and then created.
+        `before` is `None` for an inserted row, and `after` is `None` for a deleted one. A change of
+        tenant or of primary key gives a `deleted` event and then a `created` event.
         """
         if before and after and (before.tenant, before.key) == (after.tenant, after.key):
             old, new = before.values, after.values
@@ -223,7 +233,10 @@ class Watch:
             yield from self.changes(before.get(key), after.get(key))
 
     def _events(self, action: str, row: Snapshot | None, details: dict[str, Any]) -> list[Change]:
-        """Return a list of the one event about the row, or an empty list if it has no tenant."""
+        """Return a list that holds the row's `created`, `updated` or `deleted` event.
+
+        The list is empty if `row` is `None`, or if the row has no tenant.
+        """
         if row is None or row.tenant is None:
             return []
         ordering_key = self.prefix + json.dumps([str(as_sent(part)) for part in row.key])
@@ -231,14 +244,15 @@ class Watch:
         return [Change(row.tenant, f"{self.prefix}.{action}", data, ordering_key)]
 
     def untracked(self, scope: object, keys: Iterable[Key]) -> list[Key]:
-        """Return the keys of the rows whose changes no enclosing block will publish."""
+        """Return the keys of the rows that no enclosing `track` block or save will publish."""
         return [key for key in keys if not self.is_tracked(scope, key)]
 
     @contextmanager
     def tracking(self, scope: object, keys: Container[Key]) -> Iterator[None]:
-        """Make `is_tracked` true of these rows in the block, after which the caller publishes.
+        """Mark these rows as tracked during the `with` block, so that nothing else publishes them.
 
-        `scope` is the connection or the session whose transaction has locked the rows.
+        The caller publishes their net changes after the block. `scope` is the connection or the
+        session whose transaction has locked the rows.
         """
         rows = _TrackedRows(self, scope, keys)
         token = _open_blocks.set((*_open_blocks.get(), rows))
@@ -249,9 +263,10 @@ class Watch:
             _open_blocks.reset(token)
 
     def is_tracked(self, scope: object, key: Key) -> bool:
-        """Return whether an enclosing block will publish the row's net change when it ends.
+        """Return whether an enclosing `track` block or save will publish the row's change.
 
-        If so, a save, a deletion, an inner `track` and `publish_created` must skip the row.
+        The enclosing code compares the row before and after all of its writes. So a save, a
+        deletion, a `track` block or a `publish_created` inside it must not publish the row too.
         """
         return any(
             rows.watch is self and rows.scope is scope and key in rows.keys

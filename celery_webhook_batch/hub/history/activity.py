@@ -37,9 +37,10 @@ class Activity(NamedTuple):
 def recent(hub: HubContext, app_id: str) -> Activity:
     """Return the activity chart's data for one endpoint.
 
-    The chart has a fixed number of periods of equal length. That length is the longest in
-    `_LENGTHS` for which the chart covers at most `_MOST_REQUESTS` requests. If no length qualifies,
-    the shortest is used.
+    The chart has `PERIODS` periods of equal length, from a second to an hour each. A busy endpoint
+    gets shorter periods, to limit how much history is read. The length is the longest in `_LENGTHS`
+    with which the whole chart covers at most `_MOST_REQUESTS` requests. If even the shortest length
+    covers more, the shortest is used.
     """
     now = hub.store.now()
     midnight = now.replace(hour=0, minute=0, second=0, microsecond=0)

@@ -216,10 +216,7 @@ def _blanked(attempt: AttemptRecord) -> AttemptRecord:
 
 
 def _blank_in_redis(hub: HubContext, requests: Sequence[RequestRecord]) -> None:
-    """Queue a job that erases these requests' responses from the attempt log in Redis.
-
-    The job is a row in the database. The next periodic maintenance run carries it out.
-    """
+    """Have the next maintenance erase these requests' responses from the attempt log in Redis."""
     webhook_ids = defaultdict(list)
     for request in requests:
         webhook_ids[request.app_id].append(request.webhook_id)

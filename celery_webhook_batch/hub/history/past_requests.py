@@ -41,7 +41,7 @@ def standard_body(hub: HubContext, request: RequestRecord) -> str:
 
 
 def has_expired_event(hub: HubContext, positions: Iterable[int]) -> bool:
-    """Return whether any of the published events with these row ids may no longer be sent."""
+    """Return whether any event with one of these row ids is past its type's `expires_after`."""
     heads = hub.store.heads(list(positions) if hub.settings.lifetimes else ())
     return any(has_expired(hub.settings, head) for head in heads.values())
 

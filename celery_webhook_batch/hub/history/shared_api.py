@@ -35,8 +35,8 @@ def erase_text(
 def erase_tenant(tenant: AppId) -> TenantErasure:
     """Erase the tenant's endpoints, events, history, audit log, usage and plan. There is no undo.
 
-    From the commit on, the tenant's endpoints are gone and its portal links are withdrawn. Workers
-    erase the rest, and the result says how far they have got.
+    As soon as the call's transaction commits, the tenant's endpoints are gone and its portal links
+    stop working. Workers erase the rest, and the result says how far they have got.
     """
     return tenant_erasure.erase_tenant(current_hub(), tenant)
 

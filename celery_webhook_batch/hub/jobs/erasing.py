@@ -1,8 +1,11 @@
-"""Does the pages of the job that erases a tenant. `erasure/tenant_erasure.py` starts that job.
+"""Runs the job that erases a tenant, a page at a time. `erasure/tenant_erasure.py` starts it.
 
-The job makes two rounds through all that a tenant can have. Between them it waits for late
-writers: transactions that were open at the call, requests that were in flight, and the attempts and
-usage that workers had yet to write. Every step can be repeated, so a crash costs only its page.
+The job makes two passes over all of the tenant's data. Between them it waits, because some data can
+still be written after `erase_tenant` was called. That data comes from transactions that were open
+at the time, from requests that were in flight, and from workers that had yet to save their attempts
+and usage counts.
+
+Every step is safe to repeat, so after a crash only the current page is processed again.
 """
 
 from dataclasses import replace
@@ -23,7 +26,11 @@ _ENDPOINTS_IN_A_PAGE = 50
 
 
 def last_check_at(hub: HubContext, job: Job) -> datetime:
-    """Return when the job's second round is due. No request lasts longer than `claim_timeout`."""
+    """Return when a tenant's erasure should make its second pass over the tenant's data.
+
+    The second pass erases what was still being written during the first. The wait is long enough
+    for any request that was in flight to end, since no request lasts longer than `claim_timeout`.
+    """
     return job.until + max(LATE_COMMITS, timedelta(seconds=2 * hub.settings.claim_timeout))
 
 
@@ -70,7 +77,11 @@ def _begin_round(hub: HubContext, job: Job) -> Job | None:
 
 
 def _purge_redis(hub: HubContext, job: Job) -> Job | None:
-    """Delete what Redis holds for some of the endpoints, and their pending work."""
+    """Delete the Redis data of the next page of the erased tenant's endpoints.
+
+    The endpoints' unsent mails, their jobs and their pending updates of Redis are deleted from the
+    database too. Return the job, or `None` if no endpoint is left for this step.
+    """
     store = hub.store
     if not (row_ids := _next_endpoints(hub, job, EndpointStep.REDIS)):
         return None
@@ -96,7 +107,10 @@ def _delete_history(hub: HubContext, job: Job) -> Job | None:
 
 
 def _erase_events(hub: HubContext, job: Job) -> Job | None:
-    """Erase some of the tenant's events, also from the endpoints that get all tenants' events."""
+    """Erase the next page of the tenant's events.
+
+    The events are also removed from the endpoints that get all tenants' events.
+    """
     store = hub.store
     positions, has_more = store.next_tenant_events(job)
     late = store.late_commits(job, [position for position in positions if position > job.last])
@@ -114,9 +128,15 @@ def _delete_account_rows(hub: HubContext, job: Job) -> Job | None:
 
 
 def _end_round(hub: HubContext, job: Job) -> None:
-    """Empty the outbox, and then have the job wait for its second round, or end it.
+    """Finish one pass of a tenant's erasure, by erasing the tenant's events from the outbox.
 
-    The round does not end while Redis may hold its events for an endpoint for all tenants.
+    After the first pass, the job normally waits and then makes a second pass, which erases what was
+    still being written during the first. After the second pass, or if none is needed, the job ends
+    and its row is deleted.
+
+    Nothing is done if Redis may still hold some of the erased events, so the pass ends at a later
+    call. The tenant's own endpoints are purged by now, but an endpoint for all tenants can still
+    have copies in Redis.
     """
     store = hub.store
     if any(time <= (job.advanced_at or job.until) for time in store.erasure_times().values()):
@@ -141,10 +161,17 @@ def _end_round(hub: HubContext, job: Job) -> None:
 
 
 def _next_endpoints(hub: HubContext, job: Job, step: EndpointStep) -> dict[str, int]:
-    """Return a page of the job's endpoints that are at this step, as app ids with row ids."""
+    """Return a page of the erased tenant's endpoints for which `step` is the next thing to do.
+
+    The result maps each app id to the id of the row that tracks the endpoint's erasure.
+    """
     return dict(islice(hub.store.erased_endpoints(job, step).items(), _ENDPOINTS_IN_A_PAGE))
 
 
 def _label(job: Job) -> str:
-    """Return the text that marks the job's tombstones, among their app ids."""
+    """Return the label by which a tenant's erasure finds the tombstones that it has added.
+
+    A tombstone is a row that keeps erased events from being recorded in the history again. The
+    label is stored in its list of app ids.
+    """
     return f"erasure-{job.app_id}"

@@ -1,4 +1,7 @@
-"""Reports how far a job has got, and counts an endpoint's events as its jobs will leave them."""
+"""Reports a job's progress, and counts an endpoint's events by delivery state.
+
+The counts treat an event that an unfinished job will queue or dismiss as if that had happened.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -11,7 +14,7 @@ from . import selection
 
 
 class Progress(NamedTuple):
-    """How many events a job is for, and what has become of them."""
+    """A job's total number of events, and how many of them have reached each outcome."""
 
     total: Count
     #: The events that wait to be queued or sent, or that a dismissal has yet to reach.
@@ -80,7 +83,10 @@ def delivery_counts(hub: HubContext, app_ids: Collection[str]) -> dict[str, Deli
 
 
 def not_sent(hub: HubContext, app_ids: Collection[str]) -> dict[str, int]:
-    """Count each endpoint's unsent events, except those that an unfinished job is about to take."""
+    """Count each endpoint's deliveries in the state `not_sent`.
+
+    Those that an unfinished job is about to queue or to dismiss are not counted.
+    """
     left = {
         app_id: _count_left(hub, jobs, "not_sent")
         for app_id, jobs in _unfinished_jobs(hub, app_ids).items()
@@ -118,7 +124,10 @@ def _unfinished_jobs(hub: HubContext, app_ids: Collection[str]) -> dict[str, lis
 
 
 def _count_left(hub: HubContext, jobs: Sequence[Job], state: State, most: int | None = None) -> int:
-    """Count an endpoint's deliveries in `state`, except those that its jobs have yet to reach."""
+    """Count an endpoint's deliveries in `state`, except those that `jobs` will still process.
+
+    `jobs` are the endpoint's unfinished jobs.
+    """
     taking = [job for job in jobs if state in job.states]
     # An unsent event behind a catch-up's cursor is a late commit, which is due to be sent too.
     after = min((0 if job.kind == "catch_up" else job.position for job in taking), default=0)

@@ -1,7 +1,8 @@
 """Runs the unfinished jobs a page at a time, with the tenants taking turns.
 
-The lock on a job's row is its lease, and lasts for one page. A process that finds a job locked, or
-advanced by another process, leaves the job to that process.
+A process locks a job's row while it works on one page, so that no other process works on the same
+job. A process skips a job if the row is locked, or if another process has advanced the job since it
+was read.
 """
 
 import logging
@@ -49,7 +50,10 @@ def advance_endpoint(hub: HubContext, app_id: str) -> None:
 
 
 def _by_tenant(jobs: Iterable[Job]) -> deque[deque[Job]]:
-    """Group the jobs that may run by tenant. The tenant, and the job, that waited longest is first.
+    """Group the jobs that may run by tenant, in the order in which they should get a turn.
+
+    The tenant that has waited longest comes first. Each tenant's jobs are sorted in the same way,
+    with the job that has waited longest first.
 
     `jobs` must be oldest first, because only the oldest job of each endpoint may run.
     """

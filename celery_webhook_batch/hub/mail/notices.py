@@ -127,8 +127,8 @@ def send_due(hub: HubContext, with_database: DatabaseCaller, must_stop: Callable
 def _claim_next(hub: HubContext, due_by: datetime) -> _ClaimedNotice | None:
     """Reserve and return the mail that has been due longest, or `None` if none is due by `due_by`.
 
-    No other worker takes the same mail until the reservation expires. A copy of the database has
-    no mail that is due.
+    No other worker takes the same mail until the reservation expires. The result is also `None` if
+    the database is a copy, such as one in staging, that has not been adopted.
     """
     with hub.translating_errors():
         if (notice := hub.store.take_notice(due_by, hub.store.now() + _LEASE)) is None:

@@ -17,21 +17,28 @@ _REST_OF_NAME = '[^"@]{0,64}'
 
 
 def can_be_in_a_name(part: str) -> bool:
-    """Return whether to look inside names for `part`, which is an item of `Query.parts`.
+    """Return whether to look for the search term `part` inside camelCase keys and event types.
 
-    Numbers, mail addresses and single letters are only ever matched as whole words.
+    `part` is an item of `Query.parts`. The result is false for numbers, mail addresses and single
+    letters, which are only ever matched as whole words.
     """
     letters = joined(part)
     return len(letters) > 1 and letters.isalnum() and letters[0].islower()
 
 
 def joined(part: str) -> str:
-    """Return `part` as the search text spells it inside a camelCase name: with no spaces."""
+    """Remove the spaces from a search term, so that "order id" becomes "orderid".
+
+    That is how the stored search text, which is in lower case, spells the name `orderId`.
+    """
     return part.replace(" ", "")
 
 
 def quick_pattern(part: str) -> str:
-    """Return a cheap regular expression that matches wherever the two exact ones below do."""
+    """Return a cheap regular expression with which to rule out most texts first.
+
+    It matches every text that `key_pattern` or `name_pattern` matches, and some others too.
+    """
     word, *others = part.split()
     next_letter = others[0].capitalize()[0] if others else "[A-Z]"
     return f"{word}{next_letter}|{word.capitalize()}|{word.upper()}"
@@ -48,10 +55,12 @@ def name_pattern(part: str) -> str:
 
 
 def _pattern(part: str, start: str, end: str) -> str:
-    """Return a regular expression for `part` in a name that lies between `start` and `end`.
+    """Return a regular expression that finds `part` inside a camelCase name.
 
-    A name that is just one lower-case word does not match, because every published event has the
-    keys `id`, `type`, `timestamp` and `data`, which are not searched.
+    `start` and `end` are regular expressions for what comes just before and just after the name.
+
+    A name that is just one lower-case word does not match. Otherwise a search for `id`, `type`,
+    `timestamp` or `data` would find every published event, since each has those keys.
     """
     first, *others = part.split()
     later = "".join(f"({word.capitalize()}|{word.upper()})" for word in others)

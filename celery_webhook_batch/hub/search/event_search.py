@@ -110,8 +110,8 @@ def parse_limit(limit: object) -> int | None:
 def reads_content(search: EventSearch) -> bool:
     """Return whether a search may have to read many events to find a few.
 
-    That is true of a search in the events' text, and for the start of an id. It is false for a mere
-    list of events, for the lookup of a whole id, and for a blank filter.
+    That is true of a search in the events' text, and of a search for the first characters of an id.
+    It is false if the search only lists events, looks up a whole id, or has a blank filter.
     """
     queries = search.queries
     return bool(queries) and all(

@@ -3,9 +3,10 @@
 The rules of searching are here and in `camel_case.py`. The database only tests whether one text
 contains another, or matches a plain regular expression, which every database does in the same way.
 
-A *search text* has the event's words, each between spaces, with a barrier (`|`) between two values.
-For a published event, a short hash of each value in its data, together with the value's path,
-follows the words. The search texts that version 0.3.0 stored have no barriers between values.
+A *search text* lists the event's words, with a space on both sides of each. A barrier (`|`)
+separates the words of one JSON value from those of the next. For a published event, the words are
+followed by one short hash for each value in the event's data. Each hash is computed from the value
+and its path. The search texts that version 0.3.0 stored have no barriers.
 """
 
 import binascii
@@ -201,8 +202,9 @@ def _id_query(typed: str) -> Query | None:
 def _id_prefix_query(typed: str) -> Query | None:
     """Return a query for the events whose ids start with `typed`, or `None` if no id can.
 
-    The first 12 digits of an event id are the time of publication, in milliseconds. Digits that are
-    no such time, as in `evt_123456`, are another system's id, and are searched for in the data.
+    The first 12 hex digits of an event id are the time of publication, in milliseconds. If the
+    typed digits cannot be such a time, as in `evt_123456`, the text is taken for another system's
+    id. The result is then `None`, and the caller searches for the text in the events' data.
     """
     if not (match := _START_OF_ID.fullmatch(typed.lower())):
         return None

@@ -30,7 +30,11 @@ def note_result(hub: HubContext, endpoint: EndpointFacts, attempt: Attempt) -> N
 
 
 def failures(hub: HubContext, endpoints: Sequence[EndpointFacts]) -> dict[str, FailedTest]:
-    """Return the failed test that still counts for each endpoint that has one, by app id."""
+    """Return the failure of each endpoint whose last test event failed, by app id.
+
+    A failure is left out if the URL, or another field that affects the endpoint's requests, has
+    changed since the test.
+    """
     tests = failed_tests.read(hub.runtime.scripts, [endpoint.app_id for endpoint in endpoints])
     # The rows are read again, because a customer's copy can lack the credentials and the metadata.
     return {

@@ -1,6 +1,7 @@
-"""Puts every endpoint of every tenant into a state, quickly enough for tens of thousands.
+"""Works out the state, such as "healthy" or "failing", of every endpoint of every tenant.
 
-`health.assess` explains the same states, but reads each endpoint's whole row to do so.
+This is fast enough for tens of thousands of endpoints. `health.assess` finds the same states and
+also explains them, but has to read each endpoint's whole row.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -23,7 +24,7 @@ NOTHING_IN_REDIS = AppStatus("", "idle", 0, 0, None, 0, None, None, 0, None, Non
 
 
 class Entry(NamedTuple):
-    """An endpoint in the roster."""
+    """An endpoint with its tenant and its state, as an item in the list of all endpoints."""
 
     app_id: str
     #: `None` for an endpoint in the settings.
@@ -33,15 +34,18 @@ class Entry(NamedTuple):
     status: AppStatus = NOTHING_IN_REDIS
 
     def is_in(self, state: str) -> bool:
-        """Return whether the endpoint is in the state. "aside" asks for events set aside."""
+        """Return whether the endpoint is in the given state.
+
+        The special value "aside" matches any endpoint that has events set aside as dead letters.
+        """
         return bool(self.status.dead_events) if state == "aside" else self.state == state
 
 
 def read(hub: HubContext, statuses: Sequence[AppStatus] | None) -> list[Entry]:
     """Return an entry for each endpoint in the database or in the settings.
 
-    `statuses` are those of all endpoints that have events or a problem, or `None` if Redis does not
-    answer. The entries then have only what the database knows.
+    `statuses` has the status in Redis of each endpoint that has events or a problem. Pass `None` if
+    Redis does not answer. The entries are then built from the database alone.
     """
     store, usual_state = hub.store, "unknown" if statuses is None else "healthy"
     stored = store.tenants_by_app_id()
@@ -92,7 +96,10 @@ def _state_of_row(
 
 
 def state_of(status: AppStatus, usual_state: str = "healthy") -> str:
-    """Return the state that a status shows, or `usual_state` if it shows no problem."""
+    """Return an endpoint's state, such as "failing" or "late", from its status in Redis.
+
+    Return `usual_state` if the status shows no problem.
+    """
     if status.paused_reason:
         return _STATE_OF_HOLD.get(status.paused_reason, status.paused_reason)
     if status.attempts or status.failing_since:

@@ -1,6 +1,7 @@
-"""Reads from Redis what a failing endpoint is stuck on, and how its last attempts ended.
+"""Reads from Redis the request that a failing endpoint is stuck on, and its last attempts.
 
-Redis has both at once after an attempt, and also if the history is turned off.
+Redis is used instead of the history because Redis has this data immediately after an attempt, and
+has it even if the history is turned off.
 """
 
 from itertools import takewhile

@@ -1,4 +1,7 @@
-"""Samples delivery as a whole each minute, and sums the samples up by period for the console."""
+"""Records the total backlog and the number of deliveries once a minute, across all endpoints.
+
+The console's timeline shows these samples, summed up by period.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -18,7 +21,10 @@ _WAIT_BOUNDS = [*(bound / 1000 for bound in DELIVERY_TIME_BOUNDS_MS), math.inf]
 
 @dataclass
 class Period:
-    """What the samples tell about a stretch of time. `None` means that they tell nothing."""
+    """The backlog and the deliveries in one interval of the timeline, computed from samples.
+
+    A figure is `None` if no sample provides it.
+    """
 
     #: In seconds since the epoch.
     start: float
@@ -35,13 +41,20 @@ class Period:
         return 60 * self.delivered / self.seconds_known if self.seconds_known else None
 
     def wait_within(self, share: float) -> float | None:
-        """Return the seconds after publishing within which this share of the events arrived."""
+        """Return a percentile of the time from publishing to delivery, in seconds.
+
+        With a `share` of 0.95, for example, 95% of the period's delivered events took at most that
+        long. The result is `None` if no delivery is known.
+        """
         counts = zip(_WAIT_BOUNDS, accumulate(self.delivered_by_wait), strict=True)
         enough = share * sum(self.delivered_by_wait)
         return next((bound for bound, count in counts if count and count >= enough), None)
 
     def add(self, earlier: Sample | None, sample: Sample) -> None:
-        """Count a sample, with the deliveries since the `earlier` one if that is given."""
+        """Add a sample's backlog to the period, and the deliveries made since the `earlier` sample.
+
+        If `earlier` is `None`, no deliveries are added.
+        """
         self.backlog = max(sample.backlog, self.backlog or 0)
         if earlier:
             self.seconds_known += sample.time - earlier.time
@@ -51,7 +64,10 @@ class Period:
 
 
 def backlog_of(statuses: Iterable[AppStatus]) -> int:
-    """Count the events that wait for endpoints which nobody has stopped on purpose."""
+    """Count the waiting events of all endpoints, except those that were stopped deliberately.
+
+    An endpoint that was paused because of its failures is included.
+    """
     return sum(status.events for status in statuses if not status.is_stopped_on_purpose)
 
 
@@ -73,10 +89,11 @@ def record_if_due(hub: HubContext) -> None:
 def summarise(
     hub: HubContext, samples: Sequence[Sample], start: float, seconds: float, count: int
 ) -> list[Period]:
-    """Divide the `seconds` from `start` into `count` periods, and sum the samples up in them.
+    """Divide a span of time into `count` equal periods, and add each sample to its period.
 
-    The deliveries between two samples are unknown if the samples are far apart, as when no worker
-    ran, or if Redis has lost its counters.
+    The span begins at `start` and lasts `seconds`. The number of deliveries between two samples is
+    the difference between their counters. It is treated as unknown if the samples are far apart,
+    for example because no worker ran, or if Redis has lost its counters.
     """
     longest_gap = 3 * max(SECONDS_BETWEEN_SAMPLES, hub.settings.recovery_interval)
     periods = [Period(start + index * seconds / count) for index in range(count)]

@@ -15,10 +15,12 @@ from ..search.search_terms import EventSearch
 
 
 def find_unmatched(hub: HubContext, endpoints: Iterable[EndpointRecord]) -> dict[str, int]:
-    """Return, for each endpoint that matches no recent event, how many events were examined.
+    """Find the endpoints whose event types and filter match none of the recent events.
 
-    The result is keyed by app id. An endpoint is left out if it still matches the last event that
-    was meant for it, however old that is. So a working endpoint costs only the read of one event.
+    The result maps each such endpoint's app id to the number of events that were examined. An
+    endpoint is not reported if its event types and filter still match the last event that was
+    queued for it, however old that event is. So for a working endpoint, only that one event has to
+    be read.
     """
     if not hub.settings.history:
         return {}  # Matching events are deleted once delivered, so their absence means nothing.

@@ -9,7 +9,11 @@ TOKEN = "(SELECT token FROM @adoption WHERE id = 1)"
 
 
 class Adoption(NamedTuple):
-    """The random token that Redis has too, and the database's identity when it was last seen."""
+    """The two values that distinguish the original database from a copy of it.
+
+    `token` is a random string that Redis holds too. `identity` is the database's address, name and
+    server id, as a worker last saw them.
+    """
 
     token: str
     identity: str
@@ -25,7 +29,10 @@ class Adoptions:
         return Adoption._make(rows[0]) if rows else None
 
     def add_adoption(self, token: str, identity: str) -> Adoption:
-        """Save a token unless the database has one by now, and return what the database has."""
+        """Save the token and identity, unless another process has already saved a token.
+
+        Return the token and identity that the database has afterwards.
+        """
         row = {"id": 1, "token": token, "identity": identity}
         self.db.execute(self.db.dialect.insertion_unless_present("adoption", row))
         return self.adoption() or Adoption(token, identity)

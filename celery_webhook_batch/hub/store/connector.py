@@ -115,7 +115,11 @@ class Connector(Protocol):
 
 
 def address_from(host: object, port: object, options: Mapping[str, Any]) -> str:
-    """Return a connector's `address`. `options` are the driver's, which can name the server too."""
+    """Join a database's host and port into the text that `Connector.address` returns.
+
+    `options` are the database driver's connection options. Any host, port, service or Unix socket
+    that they name is included too.
+    """
     named = (options.get(name) for name in ("host", "port", "service", "unix_socket"))
     return ":".join(str(part) for part in (host, port, *named) if part)
 
@@ -148,7 +152,10 @@ def schema_of(connection: Connection, dialect: Dialect, table: str = "") -> str 
 
 
 def describe_missing_table(driver_error: object, how_to_migrate: str) -> str:
-    """Return a message with the fix if the error is about a missing table or column, or else ""."""
+    """If the error is about a missing table or column, return a message that says how to migrate.
+
+    Return "" for any other error.
+    """
     codes = (getattr(driver_error, name, "") for name in ("sqlstate", "pgcode"))
     if not _MISSING_TABLE_ERROR.search(" ".join(map(str, (driver_error, *codes)))):
         return ""

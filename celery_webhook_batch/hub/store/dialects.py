@@ -74,16 +74,18 @@ class Dialect:
         return Sql(f"{column} BETWEEN :text AND :text", text=text)
 
     def index_prefix(self, column: str, text: str) -> Sql:
-        """Return the condition `column = text`, for a query that must walk an index in its order.
+        """Return the condition `column = text`, for a query that must read an index in order.
 
-        The index starts with the column, and the query may also give a range for the next column.
+        `column` must be the first column of that index. The query may also limit the second column
+        of the index to a range.
         """
         return Sql(f"{column} = :text", text=text)
 
     def index_range(self, column: str, text: str, id_column: str, after: int) -> Sql:
-        """Return the condition `column = text AND id_column > after`, for an index on the two.
+        """Return the condition `column = text AND id_column > after`.
 
-        A query that is ordered by that index then starts in the middle of it.
+        Use this in a query that is ordered by an index on those two columns. The database then
+        starts to read the index just past `after`, and not at the first entry for `text`.
         """
         return self.index_prefix(column, text) & Sql(f"{id_column} > :after", after=after)
 
@@ -100,7 +102,7 @@ class Dialect:
         return Sql(self.like.format(column), pattern=f"%{_escaped(text)}%")
 
     def matches_pattern(self, column: str, pattern: str) -> Sql:
-        """Return the condition that the column matches a pattern with stars, in any case."""
+        """Return the condition that the column matches a pattern like `order.*`, ignoring case."""
         like = "%".join(map(_escaped, pattern.split("*")))
         # SQLite's LOWER changes only ASCII letters, so the given spelling is tried too.
         as_given = NEVER if like.isascii() else Sql(self.like.format(column), pattern=like)
@@ -152,7 +154,7 @@ class Sqlite(Dialect):
             self.max_parameters = 999
 
     def server_id(self, ask: Callable[[str], list[Any]]) -> str:
-        """Return a digest of the machine's id, which must itself stay private."""
+        """Return a hash of `/etc/machine-id`, since the id itself must not be disclosed."""
         with suppress(OSError):
             return digest(Path("/etc/machine-id").read_text())[:12]
         return ""
@@ -190,11 +192,17 @@ class Postgres(Dialect):
         return Sql(f"{column} = ANY(CAST(:values AS {kind}[]))", values=listed)
 
     def index_prefix(self, column: str, text: str) -> Sql:
-        """Use a range, or the planner may walk another index because of outdated statistics."""
+        """Return `column = text` written as a range, so that PostgreSQL uses the intended index.
+
+        With a plain `=`, outdated statistics can make the planner walk another index.
+        """
         return self.equals(column, text)
 
     def expect_few(self, column: str, value: Any) -> Sql:
-        """Add a range whose bounds the planner cannot see. It expects one row in 200 to match."""
+        """Return `column BETWEEN value AND value`, with the value hidden in a subquery.
+
+        The planner cannot see the bounds of this range, so it assumes that one row in 200 matches.
+        """
         hidden = Sql("(SELECT CAST(:value AS text))", value=value)
         return Sql(f"{column} BETWEEN :hidden AND :hidden", hidden=hidden)
 
@@ -254,7 +262,11 @@ class Mysql(Dialect):
         return Sql(f"LOWER({column}) = CAST(LOWER(:text) AS BINARY)", text=text)
 
     def index_range(self, column: str, text: str, id_column: str, after: int) -> Sql:
-        """Add a second, empty range. Otherwise MariaDB may start at the first row with `text`."""
+        """Return `column = text AND id_column > after`, joined by OR to a range that is empty.
+
+        Without the second range, MariaDB may ignore `after` when it chooses where to start in the
+        index, and read from the first row that has `text`.
+        """
         empty = Sql(f"{column} = '' AND {id_column} < 0")
         return super().index_range(column, text, id_column, after) | empty
 

@@ -18,9 +18,10 @@ _COLUMNS = columns_of("endpoint", _FIELDS)
 
 
 class EndpointSummary(EndpointFacts):
-    """An endpoint with only the fields that its `hold` and its host need, and its last error.
+    """A few of an endpoint's fields: enough to tell its host, its last error and its `hold`.
 
-    Nothing is decrypted. `standing` has the tenant's suspension, but no plan.
+    The `hold` is the reason, if any, why nothing is sent to the endpoint. Nothing is decrypted.
+    `standing` has the tenant's suspension, but not its plan.
     """
 
     destination = None
@@ -31,7 +32,11 @@ class EndpointSummary(EndpointFacts):
 
     @property
     def host_of_url(self) -> str:
-        """The `host` column, unless the URL shows that the column is missing or out of date."""
+        """The host of the endpoint's URL.
+
+        The value of the `host` column is used if it agrees with the URL, or if the URL is
+        encrypted. If the column is empty or out of date, the host is taken from the URL.
+        """
         if self.host and (is_encrypted(self.url) or f"//{self.host}/" in self.url):
             return str(self.host)
         return super().host_of_url
@@ -57,13 +62,19 @@ class EndpointSummaries(Tenants):
         return as_dict(self.db.select(["app_id", "tenant"], "FROM @endpoints"))
 
     def app_ids_mentioning(self, text: str) -> list[str]:
-        """Return the endpoints with the text, in any case, in their tenant, host, name or id."""
+        """Return the app ids of the endpoints whose tenant, host, name or id contains the text.
+
+        Upper and lower case are treated alike.
+        """
         columns = ("tenant", "host", "description", "app_id")
         mentions = any_of(self.db.dialect.matches_pattern(name, f"*{text}*") for name in columns)
         return self.db.column("SELECT app_id FROM @endpoints WHERE :mentions", mentions=mentions)
 
     def tenants_named_like(self, text: str) -> set[str]:
-        """Return the tenants with an endpoint or a plan whose name has the text, in any case."""
+        """Return the tenants whose names contain the text, ignoring upper and lower case.
+
+        Only a tenant that has an endpoint of its own, or a row in the table of tenants, is found.
+        """
         has_text = self.db.dialect.matches_pattern("tenant", f"*{text}*")
         # UNION ALL, because MySQL would merge names that differ only in case.
         return set(

@@ -67,7 +67,11 @@ _SUBSCRIBER_COLUMNS = (
 
 
 def _subscription(patterns: list[str], event_type: str) -> Subscription:
-    """Return the most specific way in which patterns that match the event type do so."""
+    """Return how an endpoint subscribes to the event type, given that its `patterns` match it.
+
+    The result is "name" if the type itself is listed. Otherwise it is "pattern" if a pattern such
+    as `order.*` matches the type, and "all" if the endpoint just takes every type.
+    """
     if event_type.casefold() in map(str.casefold, patterns):
         return "name"
     narrower = [pattern for pattern in patterns if pattern != "*"]
@@ -75,10 +79,11 @@ def _subscription(patterns: list[str], event_type: str) -> Subscription:
 
 
 class Endpoints(Tenants):
-    """The store's operations on stored endpoints. Each record comes with its tenant's standing.
+    """The store's operations on stored endpoints.
 
-    An endpoint is matched with its tenant's row in Python. In MySQL, the two tables' `tenant`
-    columns can have different collations, and comparing them would ignore case.
+    Each endpoint is returned with its `standing`, which is its tenant's plan and suspension. The
+    two tables are joined in Python and not in SQL. In MySQL, their `tenant` columns can have
+    different collations, and comparing them would ignore case.
     """
 
     #: The `MultiFernet` that encrypts credentials, or `None` if they are stored unencrypted.
@@ -92,7 +97,8 @@ class Endpoints(Tenants):
     ) -> tuple[list[EndpointRecord], bool, str | None]:
         """Return these endpoints, whether any erasure is unfinished, and the database's token.
 
-        All three come from the same query.
+        The token is the random string that distinguishes the original database from a copy. All
+        three values come from the same query.
         """
         has_erasures = "EXISTS (SELECT 1 FROM @erasures)"
         endpoints, [is_erasing, token] = self._read_with(app_ids, has_erasures, TOKEN)
@@ -131,10 +137,13 @@ class Endpoints(Tenants):
     def lock_for_adding(self, tenant: str, *, to_delete: bool = False) -> list[EndpointRecord]:
         """Keep others from adding an endpoint for the tenant until the transaction ends.
 
-        Return the tenant's endpoints, oldest first. Their rows serve as the lock, so a transaction
-        can both change and add endpoints without a deadlock. A tenant with no endpoint has a row in
-        the table of idempotency keys for that purpose. Pass `to_delete` if the rows will be
-        deleted, so that every one of them is locked.
+        Return the tenant's endpoints, oldest first. The lock is taken on those endpoints' rows.
+        Changing an endpoint locks its row too, so one transaction can both change and add endpoints
+        without a deadlock. If the tenant has no endpoint, a row in the table of idempotency keys is
+        locked instead.
+
+        Pass `to_delete` if the endpoints will be deleted. Every one of their rows is then sure to
+        be locked, including any that was added while this call waited.
         """
         db, of_tenant = self.db, self.db.dialect.equals("tenant", tenant)
         locked_pks, has_key = set[int](), False
@@ -176,9 +185,11 @@ class Endpoints(Tenants):
         return subscribers
 
     def subscriptions_to(self, event_type: str) -> dict[str, Subscription]:
-        """Return how each endpoint that subscribes to the type does so, by app id, oldest first.
+        """Return the endpoints that subscribe to the event type, oldest first.
 
-        Filters are ignored, and so is the endpoint's state, since a disabled one can be enabled.
+        The result maps each app id to how the endpoint subscribes: by the type's name, by a
+        pattern, or to all types. Filters are ignored. Disabled endpoints are included, since they
+        can be enabled again.
         """
         rows = self.db.select(columns_of("endpoint", ("id", "app_id", "event_types")), _FROM)
         return {
@@ -320,9 +331,11 @@ class Endpoints(Tenants):
         )
 
     def _records_with_standings(self, rows: Rows) -> list[EndpointRecord]:
-        """Convert rows that have `_ANY_STANDING` after the endpoint's columns to endpoints.
+        """Convert rows to endpoints, each with its tenant's plan and suspension.
 
-        So an application in which no tenant has a plan or is suspended pays for no second query.
+        After the endpoint's columns, each row has the value of `_ANY_STANDING`. That value says
+        whether the table of tenants has any row. If it has none, the query for plans and
+        suspensions is skipped.
         """
         records = self._records([row[: len(FIELDS)] for row in rows])
         return self.with_standings(records) if any(row[len(FIELDS)] for row in rows) else records

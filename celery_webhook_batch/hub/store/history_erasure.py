@@ -6,11 +6,7 @@ from typing import Any
 
 from ...base.encoding import is_endpoint_id
 from ...base.paging import pages
-from ..records import (
-    EndpointScope,
-    RequestRecord,
-    StoredResponse,
-)
+from ..records import EndpointScope, RequestRecord, StoredResponse
 from .database import Database
 from .history import (
     FROM_ATTEMPTS,

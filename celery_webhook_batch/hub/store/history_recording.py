@@ -5,10 +5,7 @@ from operator import attrgetter
 from typing import Any
 
 from ...base.paging import pages
-from ..records import (
-    AttemptRecord,
-    PastRequest,
-)
+from ..records import AttemptRecord, PastRequest
 from .database import Database
 from .history import (
     ATTEMPT_FIELDS,
@@ -67,7 +64,11 @@ class HistoryRecording:
         return skipped
 
     def _update_outcomes(self, by_pk: Mapping[int, PastRequest]) -> set[str]:
-        """Merge new outcomes into stored requests. Return the webhook ids of the locked ones."""
+        """Update stored requests with the outcomes of their new attempts.
+
+        A request is skipped if another transaction has locked it. Return the webhook ids of the
+        skipped requests.
+        """
         db, columns = self.db, ("id", *OUTCOME_COLUMNS)
         locked_by_us = db.select_among(
             columns_of("request", columns),
@@ -81,7 +82,7 @@ class HistoryRecording:
 
 
 def _with_outcomes(attempts: Sequence[AttemptRecord]) -> dict[str, PastRequest]:
-    """Return each request that the attempts name, with their overall outcome, by webhook id."""
+    """Group the attempts by webhook id, and return each request with its combined outcome."""
     requests: dict[str, PastRequest] = {}
     for attempt in sorted(attempts, key=attrgetter("at")):
         delivered, is_replaced = attempt.delivered, attempt.is_replaced

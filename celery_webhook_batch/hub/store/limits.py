@@ -14,8 +14,8 @@ class ActionLimits:
     def is_first(self, key: str, tenant: str | None = None) -> bool:
         """Record a use of `key`, and return whether it is the first. Keys are kept for a day.
 
-        Concurrent callers with the same key wait until the first caller's transaction has ended.
-        The key is erased together with `tenant`.
+        Concurrent callers with the same key wait until the first caller's transaction has ended. If
+        `tenant` is later erased, the key is deleted too.
         """
         with self.db.transaction():
             return lock_key(self.db, key, tenant)

@@ -1,9 +1,10 @@
 """Reads the current endpoints, even inside a caller's transaction that sees an older snapshot.
 
-At REPEATABLE READ, a transaction misses an endpoint that was added after its first query, and that
-endpoint would never get the events which the transaction publishes. So the endpoints are also read
-on a second connection. Only the rows that the transaction itself has changed are taken from its
-snapshot. No row is locked. The event types of the tenant's plan are read in the same way.
+At REPEATABLE READ, a transaction does not see an endpoint that was added after its first query.
+That endpoint would never get the events which the transaction publishes. So the endpoints are also
+read on a second connection, which sees the latest commits. That second result is used, except for
+the rows that the caller's transaction has itself changed. No row is locked. The event types of the
+tenant's plan are read in the same way.
 """
 
 import json
@@ -51,10 +52,11 @@ def current_endpoints(db: Database, columns: Sequence[str], condition: Sql) -> R
 def current_endpoints_and_plan(
     db: Database, columns: Sequence[str], condition: Sql, tenant: str | None
 ) -> tuple[Rows, list[str] | None]:
-    """Return the result of `current_endpoints`, and the event types of the tenant's plan.
+    """Return the rows of the matching endpoints, and the event types of the tenant's plan.
 
-    The same statements read both. The types are `None` if the plan does not limit them, and may be
-    `None` if no endpoint is found.
+    Both are up to date even if the caller's transaction sees an older snapshot. The plan needs no
+    extra query. The types are `None` if the plan does not limit them. They may also be `None` if no
+    endpoint is found.
     """
     values: dict[str, Any] = {"condition": condition}
     plan = "NULL"
@@ -89,7 +91,10 @@ def current_endpoints_and_plan(
 
 
 def _by_id(rows: Rows) -> dict[int, Any]:
-    """Key the endpoints' rows by id. The plan, which is each row's last column, goes in `_PLAN`."""
+    """Return the endpoints' rows keyed by id, and the plan's event types under the key `_PLAN`.
+
+    The event types come from the last column of the rows, which is removed from each row.
+    """
     endpoints = {row[0]: list(row[:-1]) for row in rows if row[0] is not None}
     plan = rows[0][-1] if rows else None
     return endpoints | {_PLAN: None if plan is None else json.loads(plan)}
@@ -116,7 +121,8 @@ def _written_by_caller(db: Database, condition: Sql) -> set[int]:
 def _has_set_plan(db: Database, tenant: str) -> bool:
     """Return whether the open PostgreSQL transaction has changed the tenant's plan.
 
-    The audit log is asked, since removing a plan deletes the tenant's row without another trace.
+    The answer is read from the audit log. Removing a plan can delete the tenant's row, so the table
+    of tenants may show no trace of the change.
     """
     condition = db.dialect.equals("tenant", tenant) & Sql("action = 'set_plan'") & _IS_OWN_WRITE
     return bool(db.column("SELECT id FROM @audit WHERE :condition LIMIT 1", condition=condition))

@@ -84,11 +84,7 @@ class Store(
         self.db.after_commit(MergedCallback(callback), set(items))
 
     def sees_a_snapshot(self) -> bool:
-        """Return whether the application has an open transaction that reads from a snapshot.
-
-        Such a transaction (REPEATABLE READ or stricter) does not see what other transactions commit
-        after the snapshot was taken.
-        """
+        """Return whether the application has an open transaction that reads from a snapshot."""
         return sees_a_snapshot(self.db)
 
     def missing_parts(self) -> tuple[list[str], list[str]]:

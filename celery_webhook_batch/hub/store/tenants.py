@@ -20,14 +20,17 @@ class Tenants:
     db: Database
 
     def standings(self, tenants: Collection[str]) -> dict[str, Standing]:
-        """Return the standing of each of these tenants. Those with no row are left out."""
+        """Return the plan and suspension of each of these tenants, leaving out any with no row."""
         return _by_tenant(self.db.select_among(_COLUMNS, _AMONG, "digest", map(digest, tenants)))
 
     def standing(self, tenant: str) -> Standing:
         return self.standings([tenant]).get(tenant, Standing())
 
     def suspensions(self, tenants: Collection[str] | None = None) -> dict[str, datetime]:
-        """Return when each suspended tenant was suspended, for at least those in `tenants`."""
+        """Return, by tenant, when each suspended tenant was suspended.
+
+        `tenants` narrows the query, but the result may include other suspended tenants too.
+        """
         is_few = tenants is not None and len(tenants) <= PAGE
         among = (
             self.db.dialect.among("digest", list(map(digest, tenants or ()))) if is_few else ALWAYS
@@ -40,7 +43,7 @@ class Tenants:
         return found[0][0] if found else None
 
     def add_external_id(self, tenant: str, external_id: str) -> str:
-        """Save an external id unless the tenant has one by now, and return the one that it has."""
+        """Save the tenant's AWS external id, unless it already has one. Return the stored id."""
         db, key = self.db, digest(tenant)
         with db.transaction():
             self.lock_standing(tenant)
@@ -62,9 +65,10 @@ class Tenants:
                 return _by_tenant(rows)[tenant]
 
     def save_standing(self, tenant: str, standing: Standing) -> None:
-        """Write the tenant's row, which the caller has locked. A row with no content is deleted.
+        """Save the tenant's plan and suspension in its row, which the caller has locked.
 
-        If the tenant's `history_days` change, a review of its history becomes due.
+        The row is deleted if nothing is left in it. If the tenant's `history_days` change, its
+        history is marked to be pruned again by the new value.
         """
         db = self.db
         db.run(
@@ -82,7 +86,11 @@ class Tenants:
 
 
 def delete_if_empty(db: Database, tenant: str) -> None:
-    """Delete the tenant's row if it has no plan, suspension, external id or unfinished review."""
+    """Delete the tenant's row if it holds nothing.
+
+    The row is kept if it has a plan, a suspension or an AWS external id. It is also kept while the
+    tenant's history is being pruned again after a change of `history_days`.
+    """
     is_empty = all_of(Sql(f"{name} IS NULL") for name in TABLES["tenants"].optional)
     db.delete("tenants", "digest", [digest(tenant)], is_empty)
 

@@ -1,8 +1,9 @@
 """Runs a query that the database itself stops when it has run for too long.
 
-Closing the connection would not do: a server goes on with the query, and the caller's transaction
-would be lost. The limit applies to the one query. No setting stays on the connection, which a
-pooler such as PgBouncer may next lend to another client.
+Closing the connection at the deadline would not work: the server would go on running the query, and
+the caller's transaction would be lost. The time limit applies only to the one query. No setting is
+left on the connection, because a pooler such as PgBouncer may next lend that connection to another
+client.
 """
 
 import time

@@ -20,10 +20,12 @@ _MOST_PATTERNS = 200
 class Access:
     """A person's access to one tenant's webhooks.
 
-    `actor` names the person in the audit log. With `read_only`, the person can change nothing and
-    read no credential. With `event_types`, a list of types or of patterns such as "order.*", the
-    access is read-only too, and reaches only the catalogue and the events of those types. An empty
-    list reaches no event. Raises `InvalidEvent` for a bad argument.
+    `actor` names the person in the audit log. With `read_only`, the person can change nothing, and
+    cannot read credentials.
+
+    `event_types` is a list of types, or of patterns such as "order.*". If it is given, the person
+    can only read the catalogue and the events of those types. With an empty list, the person can
+    read no event. Raises `InvalidEvent` for a bad argument.
     """
 
     tenant: str
@@ -52,10 +54,13 @@ class Access:
 class Staff:
     """A member of staff's access to the console, which covers all tenants.
 
-    `actor` names the person in the audit log, where customers read only "staff". Everybody can read
-    all endpoints, events and requests, but no credential. With `can_change`, the person can also
-    read credentials, change endpoints, plans and suspensions, and send events again. With
-    `can_erase`, the person can erase events and tenants. Raises `InvalidEvent` for a bad argument.
+    `actor` names the person in the audit log. Customers who read the log see "staff" instead of the
+    name.
+
+    Every member of staff can read all endpoints, events and requests, but not credentials. With
+    `can_change`, the person can also read credentials, change endpoints, plans and suspensions, and
+    send events again. With `can_erase`, the person can erase events and tenants. Raises
+    `InvalidEvent` for a bad argument.
     """
 
     actor: str

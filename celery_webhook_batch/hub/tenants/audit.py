@@ -50,9 +50,9 @@ _actor = ContextVar("webhook_batch_actor", default=APPLICATION)
 def acting_as(actor: object, *, name_for_customers: str | None = None) -> Iterator[None]:
     """Name the actor of everything that the audit log records inside the block.
 
-    `actor` is a name, or anything whose `str` is one. If it is `None` or blank, the block changes
-    nothing. Customers read `name_for_customers` in its place, if that is given. A `TenantWebhooks`
-    that has its own actor keeps that one.
+    `actor` is a name, or any object whose `str` is a name. If it is `None` or blank, this context
+    manager has no effect. If `name_for_customers` is given, customers who read the log see that
+    name instead. A `TenantWebhooks` that was created with an `actor` still records that actor.
     """
     if not isinstance(actor, Actor):
         name = clean_actor(actor)
@@ -61,7 +61,10 @@ def acting_as(actor: object, *, name_for_customers: str | None = None) -> Iterat
 
 
 def acting_as_staff(login: str) -> AbstractContextManager[None]:
-    """Name a member of staff as the actor inside the block. Customers read only "staff"."""
+    """Name a member of staff as the actor in the audit entries that are added inside the block.
+
+    Customers who read the log see "staff" instead of `login`.
+    """
     return acting_as(clean_actor(login) or "staff", name_for_customers="staff")
 
 
@@ -77,10 +80,11 @@ def record(
     /,
     **arguments: object,
 ) -> int:
-    """Add an entry about a tenant, given by its name, or about an endpoint. Return the entry's id.
+    """Add an entry to the audit log, and return the entry's id.
 
-    The action's `arguments` are recorded as changes with no old value, unless they are `None`.
-    Neither they nor `changes` may hold a credential.
+    `subject` is a tenant's name or an endpoint. `changes` maps each changed field to its old and
+    new value. Each keyword argument that is not `None` is recorded as one more change, with no old
+    value. Neither `changes` nor the keyword arguments may hold a credential.
     """
     return hub.store.add_audit_entry(_entry(subject, action, {**changes, **_as_changes(arguments)}))
 
@@ -88,7 +92,10 @@ def record(
 def record_each(
     hub: HubContext, action: str, subjects: Iterable[tuple[Subject, Mapping[str, object]]]
 ) -> None:
-    """Record one action for many (tenant or endpoint, arguments) pairs, in few statements."""
+    """Add an audit entry with the same `action` for each of many subjects, in few statements.
+
+    Each item of `subjects` is a pair: a tenant's name or an endpoint, and the action's arguments.
+    """
     hub.store.add_audit_entries(
         _entry(subject, action, _as_changes(arguments)) for subject, arguments in subjects
     )
@@ -98,10 +105,12 @@ def record_each(
 def recording(
     hub: HubContext, endpoint: EndpointRecord | None, action: str, /, **arguments: object
 ) -> Iterator[None]:
-    """Record an action that no database transaction covers, just before the block carries it out.
+    """Add an audit entry, and then run the `with` block, which carries out the action.
 
-    The entry is taken back if the block refuses the action, since nothing was then done. Nothing is
-    recorded if `endpoint` is `None`, as it is for an endpoint in the settings.
+    Use this for an action that is not part of a database transaction. The entry is deleted again if
+    the block raises `WrongState`, `BufferFull` or `ConfigurationError`, since nothing was then
+    done. Nothing is recorded if `endpoint` is `None`, as it is for an endpoint that is defined in
+    the settings.
     """
     entry_id = endpoint and record(hub, endpoint, action, **arguments)
     try:
@@ -161,8 +170,9 @@ def _as_changes(arguments: Mapping[str, object]) -> dict[str, tuple[Any, Any]]:
 def _send_signals(hub: HubContext, added: Iterable[NewEntry]) -> None:
     """Send `endpoint_changed` for each of the entries.
 
-    A worker's own changes are made on threads that deliveries depend on, so their signals go to the
-    thread for the application's code.
+    If the worker itself made the change, the signal is queued for the thread that runs the
+    application's signal handlers. A slow handler would otherwise block a thread that deliveries
+    depend on.
     """
 
     def send(entry: NewEntry) -> None:
@@ -208,7 +218,10 @@ def _hidden(value: object) -> str | None:
 
 
 def _action_of(changes: Mapping[str, tuple[Any, Any]]) -> str:
-    """Name a change to an endpoint after the method of `TenantWebhooks` that makes it."""
+    """Return the audit log's name for a change to an endpoint, such as "pause" or "update".
+
+    That is usually the name of the `TenantWebhooks` method that makes such a change.
+    """
     if edited := changes.keys() - _STATE:
         if edited <= {"secret", "retired_secrets"}:
             return "rotate_secret" if "secret" in edited else "end_old_secrets"

@@ -63,10 +63,11 @@ def rate_limited(
 def limited_search(
     hub: HubContext, tenant: str, limit: tuple[int, int], *, is_later_page: bool
 ) -> Iterator[float]:
-    """Count the `with` block as one of a tenant's searches, and yield the seconds that it may take.
+    """Apply a tenant's rate limit and time limit to the search that runs in the `with` block.
 
-    Raises `LimitReached` if the tenant has searched too often, or if the database stops the search.
-    Paging through results is free, unless a page costs the database as much as a new search can.
+    Yield the seconds that the search may take. Raises `LimitReached` if the tenant has searched too
+    often, or if the search runs out of time. `is_later_page` says that the search fetches a page of
+    results after the first. It then counts toward the rate limit only if it is slow.
     """
     with rate_limited(hub, tenant, "searches", limit) as refund:
         started = time.monotonic()

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 
 class Plan(NamedTuple):
-    """A tenant's limits. A limit that is `None` follows the settings."""
+    """A tenant's limits. For a limit that is `None`, the default from the settings applies."""
 
     most_endpoints: int | None = None
     history_days: int | None = None

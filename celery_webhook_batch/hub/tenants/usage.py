@@ -17,10 +17,13 @@ logger = logging.getLogger(__name__)
 
 
 def count_attempts(hub: HubContext, counts: Mapping[tuple[str, int], int]) -> None:
-    """Add attempts to the tenants' usage. `counts` is keyed by app id and the number of the day.
+    """Add attempts to the tenants' usage.
 
-    Raise only if it is certain that nothing was added. A commit that fails may still have taken
-    effect, so such a failure is only logged, and the caller does not count the attempts again.
+    `counts` maps (app id, day) to a number of attempts. The day is counted from 1970-01-01 in UTC.
+
+    An error is raised only if it is certain that nothing was added, so that the caller can safely
+    try again. A failed commit may still have taken effect. It is therefore only logged, since
+    trying again could count the attempts twice.
     """
     store, is_committing = hub.store, False
     if not (tenants := store.tenants_of_endpoints({app_id for app_id, _ in counts})):

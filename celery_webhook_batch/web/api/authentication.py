@@ -8,8 +8,9 @@ from ...config.settings import Settings
 def security_scheme(settings: Settings) -> dict[str, Any]:
     """Return the OpenAPI security scheme with which a tenant calls the API.
 
-    OpenAPI has no scheme for "unknown", and a document without one would say that the API is open.
-    Without `api_auth`, the scheme therefore has the usual header, and says that this is a guess.
+    If the setting `api_auth` is not set, the scheme is unknown. OpenAPI cannot express that, and a
+    document with no scheme would say that the API needs no authentication. The result then names
+    the `Authorization` header, and its description says that this is only a placeholder.
     """
     auth = settings.api_auth
     header = auth.header if auth else "Authorization"

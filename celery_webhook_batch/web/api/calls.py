@@ -43,7 +43,10 @@ class ApiCall:
 
     @cached_property
     def plan(self) -> Plan:
-        """The tenant's plan. An access with `event_types` must not be shown the plan's list."""
+        """The tenant's whole plan, whatever the caller's access.
+
+        Do not show the plan's list of event types to a caller who is limited to some event types.
+        """
         return self.hub.store.standing(self.service.tenant).plan
 
     def is_in_plan(self, event_type: str) -> bool:

@@ -54,7 +54,10 @@ class Components:
         self.shared: dict[str, str] = {}
 
     def claim(self, *wanted: str) -> str:
-        """Take the first of the names that is free, or else the last one with a number added."""
+        """Reserve and return the first schema name in `wanted` that is still free.
+
+        If all are taken, a number is added to the last name, as in "Order2".
+        """
         numbered = (f"{wanted[-1]}{number}" for number in count(2))
         names = (name if name[:1].isalpha() else f"Type{name}" for name in chain(wanted, numbered))
         name = next(name for name in names if name.lower() not in self._taken)
@@ -62,16 +65,17 @@ class Components:
         return name
 
     def add_data(self, schema: Any, name: str, prefix: str) -> None:
-        """Add the schema of an event's data under `name`, which the caller has claimed.
+        """Add the schema of an event's data under `name`, which the caller has reserved by `claim`.
 
-        A definition keeps its own name, or gets `prefix` in front if that name is taken.
+        Each definition that the schema refers to, such as one in `$defs`, becomes a component too.
+        It keeps its name, or gets `prefix` in front if that name is taken.
         """
         root = json.loads(json.dumps(schema)) if isinstance(schema, dict) else {}
         _Mover(self, root).move(name, prefix)
 
 
 class _Mover:
-    """Turns one self-contained schema into components."""
+    """Moves a self-contained JSON schema and its definitions into OpenAPI's `components`."""
 
     def __init__(self, components: Components, root: Schema) -> None:
         self._components, self._references = components, References(root)
@@ -96,7 +100,10 @@ class _Mover:
             self._components.schemas[own_name] = self._with_parts(part, rewritten, own_name)
 
     def _name_definitions(self, root: Schema, root_name: str, prefix: str) -> Iterator[Schema]:
-        """Name each definition that is used, and yield those that are not yet components."""
+        """Choose a component name for each definition that `root` refers to, and yield new ones.
+
+        A definition is not new if an identical one is a component already. It shares that name.
+        """
         shared = self._components.shared
         for definition in map(self._references.target_of, self._references.reachable(root)):
             if not isinstance(definition, dict) or id(definition) in self._names:
@@ -114,7 +121,10 @@ class _Mover:
                 yield definition
 
     def _content_of(self, definition: Schema, root: Schema, root_name: str) -> str:
-        """Return a text that is equal for two definitions only if all that they use is equal."""
+        """Return a key that tells whether two definitions can share one component.
+
+        Two keys are equal only if the definitions are equal, and so is everything they refer to.
+        """
         references = self._references
         used = [definition, *map(references.target_of, references.reachable(definition))]
         return json.dumps(
@@ -127,9 +137,11 @@ class _Mover:
         )
 
     def _with_parts(self, original: Schema, rewritten: Schema, name: str | None) -> Schema:
-        """Convert the subschemas and the references of a schema that is already rewritten.
+        """Return `rewritten` with its subschemas converted, and its `$ref` pointing to a component.
 
-        The names of nested classes start with `name`. With `None`, no classes are made.
+        `rewritten` is the result of `schema_dialect.rewritten` for `original`. A nested object or
+        enum becomes a component whose name starts with `name`. If `name` is `None`, it stays
+        inline.
         """
 
         def convert(part: Any, keyword: str, key: str) -> Any:
@@ -157,7 +169,10 @@ class _Mover:
         return self._reference(original) | schema
 
     def _loses_a_reference(self, parts: Any) -> bool:
-        """Return whether any of the parts uses a reference that `_reference` leaves out."""
+        """Return whether any subschema in `parts` uses a `$ref` that the conversion will drop.
+
+        `_reference` explains which references are dropped.
+        """
         return isinstance(parts, list) and any(
             not used.keys().isdisjoint(REFERENCES) and not self._reference(used)
             for part in parts
@@ -168,7 +183,11 @@ class _Mover:
     def _convert(
         self, part: Any, name: str | None, *, is_alternative: bool = False, is_inline: bool = False
     ) -> Schema:
-        """Return a subschema as it stands in its parent: converted, or moved and referred to."""
+        """Convert a subschema, and return what its parent should hold in its place.
+
+        An object or an enum usually becomes a component, and the result is then a `$ref` to it.
+        Otherwise the result is the converted subschema itself.
+        """
         if not isinstance(part, dict):
             return {"not": {}} if part is False else {}
         if id(part) in self._names:
@@ -183,10 +202,10 @@ class _Mover:
         return ref(name) | {key: rewritten[key] for key in ANNOTATIONS if key in rewritten}
 
     def _reference(self, part: Schema) -> Schema:
-        """Return the part's `$ref`, pointing to a component, or nothing if it cannot be kept.
+        """Return the subschema's `$ref`, changed to point to a component, or `{}` to drop it.
 
-        A reference to another document is left out. So is one by which a union or a list contains
-        itself with no object in between, since generators cannot write such a type.
+        A reference to another document is dropped. So is a reference that makes a union or an array
+        contain itself with no object in between, since client generators cannot write such a type.
         """
         target = self._references.target_of(part)
         if not isinstance(target, dict) or any(
@@ -198,8 +217,10 @@ class _Mover:
     def _discriminator(self, union: Schema) -> Schema | None:
         """Return the union's discriminator, with a mapping to components, if OpenAPI allows it.
 
-        OpenAPI needs each member to be a reference, and each value of the tag to be a string that
-        selects one member. A union that is left without its discriminator means the same.
+        OpenAPI requires each member of the union to be a reference. Each value of the
+        discriminating field must also be a string that selects exactly one member. Otherwise the
+        result is `None`, which is harmless: a union accepts the same values without its
+        discriminator.
         """
         given, members = union.get("discriminator"), union.get("oneOf", union.get("anyOf"))
         if not isinstance(given, dict) or not isinstance(members, list):

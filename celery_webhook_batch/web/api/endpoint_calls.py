@@ -86,7 +86,10 @@ def delete(call: ApiCall, app_id: str) -> None:
 
 
 def secret(call: ApiCall, app_id: str) -> Any:
-    """Return the endpoint's public key, or else its secret, whose reading is recorded."""
+    """Return the endpoint's public key if it has one, or else its shared secret.
+
+    Reading a shared secret is recorded in the audit log.
+    """
     endpoint = call.service.readable_endpoint(app_id)
     if not (endpoint.uses_ed25519 or endpoint.has_destination):
         endpoint = replace(endpoint, secret=call.service.secret(app_id))

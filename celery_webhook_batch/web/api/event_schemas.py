@@ -13,7 +13,11 @@ _PING = EventType(PING, "A test event, which shows that the endpoint can be reac
 
 
 class EventSchemas(NamedTuple):
-    """The schemas for `components/schemas`, and references to them by the event type's name."""
+    """The OpenAPI schemas of the catalogue's events.
+
+    `named` has the schemas for `components/schemas`. The other two are keyed by event type:
+    `events` has a `$ref` to the whole event's schema, and `data` has the schema for its data.
+    """
 
     named: dict[str, Schema]
     events: dict[str, Schema]
@@ -43,7 +47,7 @@ def build(catalogue: Iterable[EventType], taken: Iterable[str]) -> EventSchemas:
 
 
 def documentation(event_type: EventType) -> Schema:
-    """Return the keys `description` and `deprecated` for a type, where they have a value."""
+    """Return an event type's OpenAPI keys `description` and `deprecated`, omitting empty ones."""
     notice = event_type.deprecated and f"Deprecated: {event_type.deprecated}"
     description = "\n\n".join(
         filter(None, (event_type.description, *stale_notes(event_type), notice))
@@ -67,9 +71,12 @@ def _event(type_schema: Schema, data_schema: Schema) -> Schema:
 def _batch_schemas(events: dict[str, Schema]) -> dict[str, Schema]:
     """Return the schemas of a batch, of the union of all events, and of an unknown event.
 
-    The unknown event is the union's last member, and is not in the discriminator's mapping. A
-    parser that tries each member then falls back on it. TypeScript generators give it a literal
-    `type` of its own, so that a `switch` still narrows the other members.
+    The unknown event stands for any event type that the document does not list. It is the union's
+    last member, so a parser that tries the members in order falls back on it.
+
+    The unknown event is left out of the discriminator's mapping. That makes TypeScript generators
+    give its `type` field a literal type, as the other members have. A `switch` on `type` can then
+    still tell the members apart.
     """
     unknown = _event(TEXT | {"not": {"enum": list(events)}}, {})
     mapping = {name: event["$ref"] for name, event in events.items()}

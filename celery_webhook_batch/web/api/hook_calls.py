@@ -92,9 +92,10 @@ def _patterns(call: ApiCall) -> list[str]:
 
 
 def _examples(call: ApiCall, patterns: list[str]) -> list[str]:
-    """Return the JSON of the catalogue's first few examples that match a pattern and the plan.
+    """Return the JSON of example events for the first few event types that match `patterns`.
 
-    Raises a 422 if the plan includes none of the catalogue's matching types.
+    Only the types that the tenant's plan includes are used. Raises a 422 if some types in the
+    catalogue match, but the plan includes none of them.
     """
     settings = call.hub.settings
     types = [
@@ -108,7 +109,10 @@ def _examples(call: ApiCall, patterns: list[str]) -> list[str]:
 
 
 def _newest_events(call: ApiCall, patterns: list[str]) -> list[str]:
-    """Return the JSON of the tenant's newest few events that match a pattern and the plan."""
+    """Return the JSON of the tenant's newest few events whose type matches one of `patterns`.
+
+    Events of a type that the tenant's plan does not include are left out.
+    """
     service = call.service
     if len(patterns) == 1 and "*" not in patterns[0]:
         limit = _SAMPLE_COUNT if call.is_in_plan(patterns[0]) else 0

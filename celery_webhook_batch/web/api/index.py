@@ -1,4 +1,4 @@
-"""The answer at the API's own address, which tells a newcomer where to go next."""
+"""The response at the API's root URL, which points to the documentation and to authentication."""
 
 import json
 
@@ -9,9 +9,10 @@ from .authentication import security_scheme
 
 
 def index(settings: Settings, root: str) -> WebResponse:
-    """Say how to authenticate, and where the reference is. `root` is the API's address.
+    """Return the response that says how to authenticate, and where the API's reference is.
 
-    The answer needs no key, so it has nothing about any tenant, and not the catalogue either.
+    `root` is the API's address. Anyone can get this response without an API key, so it reveals
+    nothing about tenants or event types.
     """
     has_page = settings.api_url and settings.portal_url
     body = {

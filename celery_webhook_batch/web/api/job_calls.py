@@ -47,7 +47,11 @@ def last_dismissal(call: ApiCall, app_id: str) -> Any:
 
 
 def _start_once(call: ApiCall, kind: JobKind, app_id: str, start: Callable[[], Job]) -> Any:
-    """Start a job unless the request is a repeat, and return the progress of that job."""
+    """Call `start` to start a job, and return the job's progress.
+
+    If the request repeats an earlier one with the same idempotency key, start nothing. Return the
+    progress of the endpoint's latest job of this kind instead.
+    """
     # A repeat gets the latest job of the kind. A job that found no event was not stored.
     action = "dismiss_all" if kind == "dismiss" else kind
     job = call.run_once(action, app_id, start) or call.hub.store.last_job(

@@ -52,7 +52,8 @@ def document(
 ) -> dict[str, Any]:
     """Return the OpenAPI document. `server` is the address at which the API is mounted.
 
-    With `event_types`, the patterns of an `Access`, the catalogue's other types are left out.
+    `event_types` is for a caller who is limited to some event types. If it is given, the document
+    describes only the types that match those patterns.
     """
     paths: dict[str, dict[str, Any]] = {}
     for operation in OPERATIONS:
@@ -93,7 +94,10 @@ def document(
 
 
 def _names_of_the_api() -> Iterator[str]:
-    """Yield the names of the API's schemas, and those that generators give to their parts."""
+    """Yield the schema names that the API itself uses, which event schemas must not take.
+
+    They include the names that client generators make up for nested objects and enums.
+    """
     bodies = {f"{class_name(call.name)}Body": call.request_schema for call in OPERATIONS}
     for name, schema in (schemas.NAMED | bodies).items():
         yield name

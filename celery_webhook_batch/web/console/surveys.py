@@ -1,4 +1,8 @@
-"""Surveys all endpoints for the verdict that every page for staff shows, without slowing pages."""
+"""Reads the state of all endpoints, to decide whether the sending side is at fault.
+
+Every page for staff shows that verdict. To keep the pages fast, the result is reused for ten
+seconds if there are many endpoints or events.
+"""
 
 import time
 from typing import NamedTuple
@@ -21,7 +25,10 @@ class Survey(NamedTuple):
     metrics: Metrics | None
 
     def entries(self, hub: HubContext) -> list[Entry]:
-        """Return the roster, with "unknown" in place of "healthy" while the verdict is bad."""
+        """Return an entry with the state of every endpoint.
+
+        While the sending side has a fault, "healthy" is replaced with "unknown".
+        """
         entries = roster.read(hub, self.metrics.apps if self.metrics else None)
         if not self.verdict.faults:
             return entries
@@ -51,7 +58,7 @@ def recent(hub: HubContext) -> Survey:
 
 
 def in_light_of(verdict: Verdict, health: Health) -> Health:
-    """Return the health, with "unknown" in place of "healthy" while the verdict is bad."""
+    """Return the health, with "unknown" in place of "healthy" if the sending side has a fault."""
     if health.state != "healthy" or not verdict.faults:
         return health
     why = "While there is a fault on the sending side, it is not known whether deliveries work."

@@ -1,4 +1,7 @@
-"""The charts of the backlog, the rate of delivery and the wait, over all endpoints."""
+"""The overview's three charts: the backlog, the delivery rate, and the wait until delivery.
+
+Each chart covers all endpoints together.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -19,7 +22,10 @@ _LONGEST_KNOWN_WAIT = DELIVERY_TIME_BOUNDS_MS[-1] / 1000
 
 
 def context(visitor: StaffVisitor, statuses: Iterable[AppStatus]) -> dict[str, Any]:
-    """Return the context for `_timeline.html`, for the hours in the query parameter `hours`."""
+    """Return the context for `_timeline.html`, which draws the charts.
+
+    The query parameter `hours` chooses how far back the charts go.
+    """
     hub, asked_for = visitor.hub, visitor.page_request.query.last("hours")
     hours, other_hours = _HOURS[::-1] if asked_for == _HOURS[1] else _HOURS
     now, seconds = timeline.take_sample(hub, statuses), 3600 * int(hours)
@@ -55,7 +61,11 @@ def context(visitor: StaffVisitor, statuses: Iterable[AppStatus]) -> dict[str, A
 
 
 def _with_gaps(heights: Sequence[float | None]) -> list[tuple[float, float]]:
-    """Return the bars' lower and upper parts. An unknown height is an upper part of full height."""
+    """Return a (lower, upper) pair of heights for each bar of a stacked chart.
+
+    A known height becomes `(height, 0)`. An unknown height (`None`) becomes `(0, tallest)`, so that
+    a gap in the data is drawn as a full-height bar in the style of the upper part.
+    """
     tallest = max(filter(None, heights), default=1)
     return [(0, tallest) if height is None else (height, 0) for height in heights]
 

@@ -32,16 +32,17 @@ class StaffVisitor(Visitor):
         return right in self.member.rights
 
     def log_action(self, text: str) -> None:
-        """Log something that may belong to no tenant, and so may be in no audit log.
+        """Write a staff action to the Python log, and to the framework's own log if it has one.
 
-        The text must not quote what was erased.
+        Audit logs are kept for each tenant, so an action that concerns no single tenant may be
+        recorded only here. After an erasure, `text` must not quote the erased data.
         """
         logger.info("In the console, by %s: %s", self.member.actor, printable(text))
         self.member.log_action(text)
 
 
 class StaffVisit(StaffVisitor, Visit):
-    """A member of staff on a page about one tenant, which is usually one of the portal's."""
+    """A member of staff on a page about one tenant. Most such pages are reused from the portal."""
 
     def __init__(
         self, page_request: ConsoleRequest, member: Member, tenant: str, *, read_only: bool
@@ -60,7 +61,12 @@ class StaffVisit(StaffVisitor, Visit):
         return [*own, *map(self.service.endpoint, self.hub.store.app_ids("all_tenants"))]
 
     def find_events(self, **filters: Any) -> list[LoggedEvent]:
-        """Search all tenants' events, since the endpoint may be one for all tenants."""
+        """Find the events of one endpoint, or an event by its id.
+
+        The portal limits such a search to the tenant's own events. Here that limit applies only if
+        the search names one of the tenant's own endpoints. An endpoint for all tenants has other
+        tenants' events too, and staff may see them.
+        """
         limit, length = filters.pop("limit"), filters.pop("length")
         if "endpoint" in filters and not self.service.endpoint(filters["endpoint"]).all_tenants:
             filters["tenant"] = self.service.tenant

@@ -29,7 +29,7 @@ def link_of(page_request: PageRequest, page: str) -> Grant | None:
 
 
 def last_link_language(page_request: PageRequest, page: str) -> str | None:
-    """Return the language of the link that the browser opened last, though it may have ended."""
+    """Return the language of the last portal link that the browser opened, even if it expired."""
     in_token = signing.language_of(page_request.project.keys(), _token_of(page_request, page))
     return in_token or page_request.request.cookies.get(LANGUAGE)
 
@@ -164,7 +164,10 @@ def redirect_after_leaving(page_request: PageRequest) -> WebResponse:
 
 
 def left(page_request: PageRequest) -> WebResponse:
-    """Confirm that a visit has ended. Someone who still has access is sent home instead."""
+    """Show the page that tells a visitor that they have left the portal.
+
+    A visitor who still has access is redirected to the portal's home page instead.
+    """
     if admit(page_request, link_of(page_request, "left")):
         return page_request.redirect(page_request.url("home", account=None))
     text = tr("You can close this page. To come back, open the webhooks from your account again.")
@@ -187,10 +190,11 @@ def _is_revoked(page_request: PageRequest, link: Grant) -> bool:
 
 
 def _signed_in(page_request: PageRequest) -> tuple[Access | None, str]:
-    """Return the access of the user who is signed in to the application, and a digest of the user.
+    """Return the `Access` of the user who is signed in to the application, and a hash of that user.
 
-    The access comes from the function in the setting `portal_tenant`, and is `None` if that finds
-    no tenant. The digest is "" if nobody is signed in.
+    The `Access` comes from the function in the setting `portal_tenant`, and is `None` if that
+    function finds no tenant. The hash shows whether somebody else has signed in since an earlier
+    request. It is "" if nobody is signed in.
     """
     find_tenant = page_request.settings.portal_tenant
     result = page_request.request.call_with_request(find_tenant) if find_tenant else None

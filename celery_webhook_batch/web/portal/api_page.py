@@ -23,9 +23,10 @@ def download(visit: Visit) -> WebResponse:
 
 
 def reference(visit: Visit) -> WebResponse:
-    """Show the API's address, how to authenticate, a first call, and every call's fields.
+    """Show the API's reference: its address, how to authenticate, an example, and each operation.
 
-    Without the setting `api_tenant`, the API accepts only polling, so only that call is shown.
+    Without the setting `api_tenant`, the API can be used only to poll for events, so only that
+    operation is shown.
     """
     settings, document = visit.settings, _document(visit)
     is_open, auth = settings.api_tenant is not None, settings.api_auth
@@ -89,7 +90,10 @@ def _schema_of(document: dict[str, Any], message: dict[str, Any]) -> Any:
 def _call_context(
     document: dict[str, Any], operation: dict[str, Any], named_responses: dict[str, Any]
 ) -> dict[str, Any]:
-    """Describe one call. If its response has a named schema, add that to `named_responses`."""
+    """Return the template's context for one OpenAPI operation.
+
+    If the operation's response refers to a named schema, add that schema to `named_responses`.
+    """
     parameters = [_followed(document, parameter) for parameter in operation.get("parameters", ())]
     body = _schema_of(document, operation.get("requestBody", {}))
     request_parts = [
@@ -117,7 +121,7 @@ def _call_context(
 
 
 def _as_object(parameters: list[dict[str, Any]], place: str) -> dict[str, Any]:
-    """Return a schema that has a field for each parameter in the query, or in the headers."""
+    """Return an object schema with a field for each parameter whose OpenAPI `in` is `place`."""
     chosen = [parameter for parameter in parameters if parameter["in"] == place]
     return {
         "properties": {parameter["name"]: parameter["schema"] for parameter in chosen},

@@ -56,7 +56,11 @@ class Cookies:
 
     @cached_property
     def _keys(self) -> list[str]:
-        """The signing keys. An error page needs none, and so can say that they are missing."""
+        """The keys that sign the cookies.
+
+        They are read only when first needed. If none are configured, the error page that says so
+        can therefore still be shown.
+        """
         return self._project.keys()
 
     def set(self, name: str, value: str, seconds: int | None = None) -> None:

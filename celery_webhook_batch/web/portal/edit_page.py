@@ -1,7 +1,8 @@
 """The portal's page that adds or edits an endpoint.
 
-The portal runs no scripts. To count the events that the typed event types and filter match, a
-second button therefore submits the form, and gets the form back with nothing saved.
+The form can count the recent events that match its event types and filter. The portal uses no
+JavaScript, so the count has its own submit button. That button saves nothing, and shows the form
+again with the count.
 """
 
 from collections.abc import Mapping
@@ -105,7 +106,10 @@ def edit(visit: Visit, app_id: str | None = None) -> WebResponse:
 
 
 def _kind_asked_for(visit: Visit) -> str:
-    """Return the kind of endpoint to add, which is "push" unless the query names an offered one."""
+    """Return the kind of endpoint to add, from the query parameter `kind`.
+
+    Return "push" if the parameter is missing, or names a kind that the portal does not offer.
+    """
     kind = visit.page_request.query.last("kind")
     return kind if kind in plan_limits.offered_kinds(visit.settings) else "push"
 

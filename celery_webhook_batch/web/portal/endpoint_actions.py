@@ -39,7 +39,11 @@ def send_test(visit: Visit, app_id: str) -> WebResponse:
 
 
 def skip(visit: Visit, app_id: str) -> WebResponse:
-    """Set aside the request that the form names, provided that it is still the stuck request."""
+    """Set aside the webhook request that is holding up the endpoint's other events.
+
+    The posted field `webhook_id` names the request that the visitor saw. Nothing is set aside if
+    that request is no longer the one that is stuck.
+    """
     service, webhook_id = visit.service, visit.page_request.form.last("webhook_id")
     visit.run_and_flash(lambda: describe_skip(service, service.skip(app_id, webhook_id=webhook_id)))
     return _redirect_to_endpoint(visit, app_id)

@@ -22,7 +22,10 @@ PREFIX = "changed-"
 
 
 class SplitFilter(NamedTuple):
-    """An endpoint's filter, divided into the choice of fields and all other conditions."""
+    """An endpoint's filter, split into the part that the form shows as checkboxes and the rest.
+
+    The checkboxes choose which fields must have changed for an `updated` event to be sent.
+    """
 
     #: The chosen fields, by the name of the `updated` type. A type with no choice is left out.
     chosen: dict[str, list[str]]
@@ -30,7 +33,7 @@ class SplitFilter(NamedTuple):
 
 
 def split(settings: Settings, stored: EndpointRecord | None) -> SplitFilter:
-    """Divide the endpoint's filter. A condition that checkboxes cannot show stays in `rest`."""
+    """Split the endpoint's filter into the conditions that checkboxes can show, and the rest."""
     chosen, rest = {}, deepcopy(dict(stored.filter or {})) if stored else {}
     by_type = filters_by_type(rest)
     for name in (entry.name for entry in settings.catalogue.values() if entry.changed_fields):
@@ -46,10 +49,11 @@ def split(settings: Settings, stored: EndpointRecord | None) -> SplitFilter:
 
 
 def submitted_names(form: Form) -> list[str]:
-    """Return the names of the groups of checkboxes that the submitted page had.
+    """Return the names of the checkbox groups that were on the page which the browser submitted.
 
-    A browser sends nothing for a group with no tick. A page that was opened before a model was
-    watched sends nothing either, and must not clear a choice.
+    A browser sends nothing for a group in which no box is ticked, so the form's `shown` field lists
+    the groups. A group can also be absent because the page was opened before the application began
+    to watch that model. The stored choice for such a group must not be cleared.
     """
     shown = form["shown"].data or ""
     groups = (field for field in form if field.name.startswith(PREFIX))
@@ -57,10 +61,10 @@ def submitted_names(form: Form) -> list[str]:
 
 
 def merge_into_filter(settings: Settings, stored: EndpointRecord | None, edit: Edit) -> None:
-    """Replace the edited checkboxes and JSON in `edit.changes` with the endpoint's whole `filter`.
+    """Combine the form's field checkboxes and its filter JSON into `edit.changes["filter"]`.
 
-    If neither was edited, the stored filter is left as it is. If the two contradict each other, add
-    an error to `edit.problems`.
+    If neither was edited, the stored filter is left as it is. If both choose fields for the same
+    event type, add an error to `edit.problems`.
     """
     groups = [name for name in edit.changes if name.startswith(PREFIX)]
     edited = {name.removeprefix(PREFIX): edit.changes.pop(name) for name in groups}

@@ -57,7 +57,7 @@ class PageRequest:
 
     @cached_property
     def root(self) -> str:
-        """The path at which the visitor's browser finds the first page."""
+        """The URL path of the portal's home page, as the visitor's browser sees it."""
         return public_root(self._mounted_at, self.settings.portal_url)
 
     @cached_property
@@ -139,7 +139,10 @@ class PageRequest:
         return None
 
     def finish(self, response: WebResponse, frame_ancestors: Collection[str] = ()) -> WebResponse:
-        """Add the cookies and the security headers. Only `frame_ancestors` may frame the page."""
+        """Add the cookies and the security headers to the response, and return it.
+
+        `frame_ancestors` lists the origins that may show the page in a frame. By default, none may.
+        """
         sources = " ".join(frame_ancestors) or "'none'"
         response.headers = {
             "Content-Security-Policy": "default-src 'none'; style-src 'self'; "

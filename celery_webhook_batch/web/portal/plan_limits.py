@@ -1,4 +1,4 @@
-"""Says what a tenant's plan allows, in the words with which several pages show that."""
+"""Builds the sentences with which the portal's pages describe the limits of a tenant's plan."""
 
 from collections.abc import Sequence
 
@@ -18,7 +18,10 @@ _MOST_TYPES_NAMED = 20
 
 
 def offered_kinds(settings: Settings) -> list[str]:
-    """Return the kinds of endpoint that the portal can add. Polling needs the API's address."""
+    """Return the kinds of endpoint that can be added in the portal.
+
+    "poll" is among them only if the setting `api_url` is set, since polling goes through the API.
+    """
     return ["push", *settings.destinations, *["poll"] * bool(settings.api_url)]
 
 
@@ -32,7 +35,10 @@ def why_not_add(
 
 
 def kinds_text(settings: Settings, plan: Plan) -> str:
-    """Return the sentence that names the kinds of endpoint in the plan, or "" if it has all."""
+    """Return a sentence that lists the kinds of endpoint that the plan allows.
+
+    Return "" if the plan allows every kind.
+    """
     existing = ["push", "poll", *settings.destinations]
     included = [kind for kind in existing if has_kind(plan, kind)]
     if included == existing:
@@ -44,7 +50,7 @@ def kinds_text(settings: Settings, plan: Plan) -> str:
 
 
 def types_text(plan: Plan) -> str:
-    """Return the sentence that names the plan's event types, or "" if it has all."""
+    """Return a sentence that lists the plan's event types, or "" if the plan allows every type."""
     if plan.event_types is None:
         return ""
     if not plan.event_types:
@@ -89,10 +95,11 @@ def rate_in_force(endpoint: EndpointRecord) -> str:
 
 
 def lost_types_note(settings: Settings, plan: Plan, endpoint: EndpointRecord) -> str:
-    """Return a warning that names the subscribed types which the plan lacks, or "" if none.
+    """Return a warning about the event types that the endpoint subscribes to but the plan excludes.
 
-    A pattern is named if the plan has none of its types. If the plan has only some of them, the
-    other types are named, as far as the catalogue lists them.
+    Return "" if there are none. If the plan excludes every type that a pattern such as `order.*`
+    covers, the warning names the pattern. If it excludes only some, the warning names each excluded
+    type that is in the catalogue.
     """
     lost = [pattern for pattern in endpoint.event_types if not touches(plan, pattern)]
     wanted, lost_patterns = WantedEvents.of(endpoint), tuple(lost)

@@ -102,7 +102,11 @@ def serve(project: Project, page: str, request: WebRequest) -> WebResponse:
 
 
 def _language(page_request: PageRequest, link_language: str | None) -> Language:
-    """Choose the link's language if there is one, or else the application's or the browser's."""
+    """Choose the language in which to show a page.
+
+    The first choice is `link_language`, the language that the visitor's portal link names. Next is
+    the language that the application has set for the request, and then the browser's languages.
+    """
     request = page_request.request
     browser_languages = languages.parse_accept_language(request.headers.get("accept-language", ""))
     preferred = [link_language, request.language, *browser_languages]
@@ -114,8 +118,13 @@ def _dispatch(
 ) -> WebResponse:
     """Check the request's method, size, access and CSRF token, and then run the page's handler.
 
-    A visitor who is admitted by a login does not get the language of an earlier link. That change
-    of language goes on `until_answered`, so that it also holds for the caller's error pages.
+    A portal link can name a language. The caller has already activated the language of the last
+    link that this browser opened, if any. That language must not apply to a visitor who is admitted
+    by the application's login, so for them this function activates the application's or the
+    browser's.
+
+    That language stays active until the caller closes `until_answered`, so it also applies to any
+    error page that the caller renders.
     """
     page, request = PAGES[name], page_request.request
     if refusal := page_request.refuse_if_malformed(page.methods):
@@ -152,6 +161,9 @@ def _dispatch(
 
 
 def _refuse_if_staff_owned(visit: Visit, app_id: str) -> None:
-    """Raise `NotAllowed` if the endpoint is staff's, before a page shows a form that must fail."""
+    """Raise `NotAllowed` if only staff may manage the endpoint.
+
+    Checking this early keeps a customer from filling in a form that could not be saved.
+    """
     if visit.service.endpoint(app_id).staff_owned:
         raise NotAllowed(tr("Our staff manage this endpoint. Please ask them about it."))

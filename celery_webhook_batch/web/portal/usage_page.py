@@ -18,7 +18,10 @@ _EARLIEST_MONTH = date(2000, 1, 1)
 
 
 def show(visit: Visit) -> WebResponse:
-    """Show the limits, and the month in the query parameter `month`, or else the present month."""
+    """Show the plan's limits, and the usage in one month.
+
+    The query parameter `month` chooses the month. The default is the current month.
+    """
     this_month = visit.hub.store.now().astimezone(timezone.utc).date().replace(day=1)
     month = this_month
     with suppress(ValueError):

@@ -11,7 +11,7 @@ from ..concealing import View
 
 
 def with_user_as_actor(patterns: list[URLPattern]) -> list[URLPattern]:
-    """Have the audit log name the signed-in user for whatever these patterns' views do."""
+    """Wrap the patterns' views, so that the audit log attributes their actions to the user."""
     for pattern in patterns:
         pattern.callback = _acting_as_user(pattern.callback)
     return patterns

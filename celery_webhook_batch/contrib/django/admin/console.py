@@ -18,7 +18,7 @@ from ..mounting import patterns
 
 
 class _WithoutForms(admin.ModelAdmin):  # type: ignore[type-arg]
-    """An entry on the admin's index that has none of the admin's own pages."""
+    """A `ModelAdmin` that is listed on the admin's index, but has no add, change or delete form."""
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False
@@ -31,7 +31,7 @@ class _WithoutForms(admin.ModelAdmin):  # type: ignore[type-arg]
 
 
 class ConsoleAdmin(_WithoutForms):
-    """Has the console's pages, whose URL names are `webhook_batch_console_<page>`."""
+    """Serves the console inside Django's admin, with URL names `webhook_batch_console_<page>`."""
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return any(right.startswith("view") for right in rights_of(request.user))
@@ -47,12 +47,12 @@ class ConsoleAdmin(_WithoutForms):
         return found
 
     def _admit(self, page_request: PageRequest) -> Member:
-        """Return the user, whom `admin_view` has admitted already."""
+        """Return the signed-in user as a `Member`. Django's `admin_view` has checked the login."""
         return member_of(page_request.request.call(lambda request: request), self.admin_site.name)
 
 
 class _LeadsToConsole(_WithoutForms):
-    """An entry whose list, and whose page for each row, redirect to the console's."""
+    """A `ModelAdmin` whose list page and detail pages redirect to the matching console pages."""
 
     #: The console's pages for the list and for a row, and the field that names a row there.
     list_page: str

@@ -34,10 +34,11 @@ def _health(endpoint: WebhookEndpoint) -> Health:
 
 
 def _record_showing_of_urls(endpoint: WebhookEndpoint) -> None:
-    """Record in the audit log each URL in the endpoint's form that is a credential.
+    """Record in the audit log that a secret was read, for each secret URL that the form shows.
 
-    A URL counts as one if it has a query. The endpoint's own URL also does if knowing its path is
-    enough to post to it.
+    The form shows the endpoint's URL and its OAuth2 token URL. Either counts as secret if it has a
+    query string. The endpoint's URL also counts as secret if anyone who knows its path can post to
+    it, as with a chat service.
     """
     if not endpoint.url or endpoint.is_unreadable:
         return
@@ -108,7 +109,10 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         return f"{_health(endpoint).why} {_health(endpoint).what_next}".strip() or "-"
 
     def delivery(self, endpoint: WebhookEndpoint) -> str:
-        """Return the state, the backlog and the reason in one cell, which leaves room for names."""
+        """Return the endpoint's state, its backlog and the reason for the state, as one table cell.
+
+        A single cell leaves more of the table's width for the columns with names.
+        """
         state, why = self.state(endpoint), self.why(endpoint).strip("-")
         return format_html("{} · {}<br>{}", state, self.backlog(endpoint), why)
 
@@ -117,7 +121,10 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         return f"{endpoint.old_secrets_end:%Y-%m-%d %H:%M %Z}"
 
     def get_list_display(self, request: HttpRequest) -> Any:
-        """Add a column that shows how each endpoint subscribes, if a type is the filter."""
+        """Return the columns of the list of endpoints.
+
+        If the list is filtered by event type, add a column with each endpoint's subscribed types.
+        """
         return [*super().get_list_display(request), *["types"] * ("event_type" in request.GET)]
 
     def lookup_allowed(self, lookup: str, value: Any, request: Any = None) -> bool:
@@ -290,7 +297,7 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         )
 
     def _add_health(self, request: HttpRequest, endpoints: Sequence[WebhookEndpoint]) -> None:
-        """Attach each endpoint's health to it for display, and show the verdict if it is bad."""
+        """Attach each endpoint's health to it for display, and warn of any sending-side fault."""
         verdict = surveys.recent(current_hub()).verdict
         for fault in verdict.faults:
             text = sentences(verdict.headline, fault.message, fault.fix)

@@ -47,7 +47,10 @@ def admit_by_admin_login(page_request: PageRequest) -> Member | None:
 
 
 def member_of(request: HttpRequest, site_name: str) -> Member:
-    """Return the signed-in user as a member of staff, who came in by the named admin site."""
+    """Return the signed-in user as a console `Member`, with rights from their Django permissions.
+
+    `site_name` is the name of the admin site to which the console links back.
+    """
     user, admin_url = request.user, ""
     with suppress(NoReverseMatch):
         admin_url = reverse(f"{site_name}:index")
@@ -55,7 +58,11 @@ def member_of(request: HttpRequest, site_name: str) -> Member:
 
 
 def _log_action(user: Any, text: str) -> None:
-    """Add a line to the admin's log. A failure must not hide what has been done already."""
+    """Add a line to the Django admin's log, if the admin is installed.
+
+    A database error is ignored. The action has already happened, and an error page would suggest
+    that it had not.
+    """
     if apps.is_installed("django.contrib.admin"):
         from django.contrib.admin.models import CHANGE, LogEntry
 

@@ -1,4 +1,4 @@
-"""Adds the index for `keep_latest`. On PostgreSQL it blocks no writer."""
+"""Adds the index for `keep_latest`. On PostgreSQL, building it does not block writes."""
 
 from django.db import migrations
 

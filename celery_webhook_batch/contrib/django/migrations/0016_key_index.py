@@ -1,4 +1,7 @@
-"""Adds the index that finds a tenant's idempotency keys. On PostgreSQL it blocks no writer."""
+"""Adds the index that finds a tenant's idempotency keys.
+
+On PostgreSQL, building the index does not block writes.
+"""
 
 from django.db import migrations
 

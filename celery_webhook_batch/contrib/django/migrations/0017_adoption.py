@@ -1,4 +1,4 @@
-"""Adds the table that tells the database from its copies, and the admin's entry for the console."""
+"""Adds the table with which workers detect a copied database, and the console's admin entry."""
 
 from django.db import migrations, models
 

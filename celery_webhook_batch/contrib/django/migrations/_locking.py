@@ -1,4 +1,4 @@
-"""Operations for migrations that change tables while the project runs."""
+"""Migration operations that are safe while the application is using the tables."""
 
 import time
 from typing import Any
@@ -36,7 +36,7 @@ LOCK_TABLES = migrations.RunPython(
 
 
 class AddIndex(migrations.AddIndex):
-    """Adds an index. Outside a transaction on PostgreSQL, that blocks no writer."""
+    """Adds an index. On PostgreSQL, a non-atomic migration builds it without blocking writes."""
 
     def database_forwards(self, app_label: str, schema_editor: Any, old: Any, new: Any) -> None:
         model, connection = new.apps.get_model(app_label, self.model_name), schema_editor.connection

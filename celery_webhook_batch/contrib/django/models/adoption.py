@@ -6,7 +6,10 @@ from .base import BaseModel
 
 
 class Adoption(BaseModel):
-    """The one row that tells this database from its copies, as `hub/adoption.py` explains."""
+    """A single row with which workers detect that a database is a copy, such as one in staging.
+
+    `hub/adoption.py` explains how.
+    """
 
     token = models.CharField(max_length=32)
     identity = models.TextField()
@@ -16,7 +19,7 @@ class Adoption(BaseModel):
 
 
 class Console(Adoption):
-    """Gives the staff console an address and an entry in Django's admin. No page reads its rows."""
+    """A proxy model that exists only to give the staff console a URL and an entry in the admin."""
 
     class Meta:
         proxy = True

@@ -94,8 +94,10 @@ class Delivery(BaseModel):
 class PublishKey(BaseModel):
     """An idempotency key that `publish` was given in the last day, with its event's id.
 
-    It has its own table because the event may be pruned as soon as it is delivered. The table
-    also has the keys with which other calls happen only once, or one at a time.
+    The key has its own table because the event may be pruned as soon as it is delivered.
+
+    The table has two other uses. Some actions insert a key so that they happen only once. Others
+    lock a key's row so that concurrent calls take turns.
     """
 
     digest = models.CharField(max_length=32, primary_key=True)

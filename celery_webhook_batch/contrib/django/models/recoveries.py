@@ -15,7 +15,10 @@ from .base import BaseModel, PrimaryManager
 
 
 class _WithoutDeletions(PrimaryManager["Recovery"]):
-    """A manager that leaves out the jobs with no `endpoint`, which delete or erase."""
+    """A manager that hides the jobs which delete an endpoint's rows or erase a tenant.
+
+    Those jobs belong to no existing endpoint.
+    """
 
     def get_queryset(self) -> models.QuerySet["Recovery"]:
         return super().get_queryset().exclude(kind__in=KINDS_WITHOUT_ENDPOINT)

@@ -7,7 +7,10 @@ from .columns import NameField, SparseIndex
 
 
 class Tenant(BaseModel):
-    """A tenant's plan and suspension, which `Standing` in `hub/tenants/records.py` explains."""
+    """A tenant's plan and suspension.
+
+    The fields are explained on `Standing`, in `hub/tenants/records.py`.
+    """
 
     #: A digest of the tenant's name.
     digest = models.CharField(max_length=32, primary_key=True)
@@ -55,7 +58,10 @@ class AuditEntry(BaseModel):
 
 
 class UsageCount(BaseModel):
-    """A part of a tenant's usage on one day. The day's usage is the sum of its rows."""
+    """Counts that add to a tenant's usage on one day.
+
+    A tenant can have several rows for a day. The day's usage is their sum.
+    """
 
     tenant = NameField(max_length=255)
     #: The number of days in UTC since 1970-01-01.
