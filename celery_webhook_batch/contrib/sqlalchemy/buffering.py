@@ -8,7 +8,8 @@ from sqlalchemy.orm import Session, scoped_session
 from ...base.encoding import AppId
 from ...intake.intake import intake_for
 from ...runtime.celery_apps import find_celery_app
-from .sessions import as_async_session, hold_append, sync_session
+from .commits import hold_append
+from .sessions import as_async_session, sync_session
 
 if TYPE_CHECKING:
     from .sessions import AnyAsyncSession
@@ -33,11 +34,8 @@ def buffer_event(
     just before the commit, the commit raises `BufferUnavailable` and is rolled back.
     """
     intake = intake_for(find_celery_app())
-    hold_append(
-        sync_session(session),
-        intake,
-        intake.encode_one(app_id, event, idempotency_key, ordering_key),
-    )
+    append = intake.encode_one(app_id, event, idempotency_key, ordering_key)
+    hold_append(sync_session(session), intake, append)
 
 
 def buffer_events(
@@ -54,11 +52,8 @@ def buffer_events(
     as `buffer_event`.
     """
     intake = intake_for(find_celery_app())
-    hold_append(
-        sync_session(session),
-        intake,
-        intake.encode_many(app_id, events, idempotency_key, ordering_key),
-    )
+    append = intake.encode_many(app_id, events, idempotency_key, ordering_key)
+    hold_append(sync_session(session), intake, append)
 
 
 async def abuffer_event(

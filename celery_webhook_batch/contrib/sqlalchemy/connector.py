@@ -12,7 +12,7 @@ from datetime import datetime, timezone
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from sqlalchemy import URL, Connection, Engine, func, select
+from sqlalchemy import URL, Connection, Engine
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
@@ -22,7 +22,7 @@ from ...hub.store.deadlines import Deadlines
 from ...hub.store.dialects import Dialect, dialect_for
 from ...intake.sink import MergedCallback, Prepare, TransactionCallbacks
 from ...runtime.core import Runtime
-from . import sessions, tables
+from . import commits, sessions, tables
 from .connections import HOW_TO_MIGRATE, MissingTables, SqlAlchemyConnection
 from .engines import ConnectionPool, backend_and_file
 
@@ -131,28 +131,32 @@ class SqlAlchemyConnector:
     connect_separately = connect
 
     def after_commit(self, prepare: Prepare, item: object) -> None:
-        """Call `prepare([item]).confirm()` after the session in use for webhook queries commits.
+        """Run `prepare([item]).confirm()` after the current session commits.
 
-        If no session is in use, the call is made at once.
+        The current session is the application's session in which webhook queries are now running.
+        If there is none, the call is made at once.
 
-        The session may run inside a transaction that a `Connection` began. SQLAlchemy has no hook
-        that runs after such a commit. In that case, a `prepare` of the type `MergedCallback` runs
-        just before the commit. Any other `prepare` does not run, and periodic maintenance does its
-        work.
+        The session may be inside an outer transaction that was begun on a `Connection`. SQLAlchemy
+        has no hook that runs after such a transaction commits. In that case, what happens depends
+        on `prepare`:
+
+        - A `MergedCallback` runs just before the commit.
+        - Any other function never runs. Its work is recorded in the database, and periodic
+          maintenance does it later.
         """
         if (joined := _joined_session.get()) is None:
             return prepare([item]).confirm()
         session = joined[0]
         connection = sessions.writing_connection(session, tables.events_table())
-        if sessions.sees_commit(session, connection):
-            sessions.hold(session, _OutsideSession(prepare), item)
+        if commits.sees_commit(session, connection):
+            commits.hold(session, _OutsideSession(prepare), item)
         elif isinstance(prepare, MergedCallback):
             # The session runs inside a Connection's transaction, and SQLAlchemy has no event for
             # after that commit. `MergedCallback` work schedules flushes, which can be scheduled
             # just before the commit if they wait a moment. All other work is recorded in a row,
             # which the maintenance after the next recovery sweep finds.
             early = _OutsideSession(replace(prepare, is_early=True))
-            sessions.before_outer_commit(session, connection, early, item)
+            commits.before_outer_commit(session, connection, early, item)
 
     def run_blocking(self, function: Callable[[], T]) -> T:
         joined = _joined_session.get()
@@ -256,10 +260,7 @@ def _named_schema(connection: Connection | Engine) -> str | None:
 
 
 def _database_name(connection: Connection) -> str:
-    is_postgres = connection.dialect.name == "postgresql"
-    return str(
-        connection.scalar(select(func.current_database() if is_postgres else func.database()))
-    )
+    return str(connection.exec_driver_sql(_dialect_of(connection).database_name).scalar())
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from ...hub.events import publishing, watched_publishing
 from ...hub.events.typed_events import NO_DATA, PairOrInstance, TypedEvent, as_item
 from ...hub.events.watching import Change
 from ...intake.intake import intake_for
-from .sessions import as_async_session, hold_append, sync_session
+from .commits import hold_append
+from .sessions import as_async_session, sync_session
 from .wiring import connector_of
 
 if TYPE_CHECKING:
@@ -73,9 +74,10 @@ def publish_many(
     tenant: AppId,
     ordering_key: AppId | None = None,
 ) -> list[str]:
-    """Publish each pair or instance in order, all or none, if `session` commits.
+    """Publish several events in order. All are sent if `session` commits, and otherwise none.
 
-    A pair is `(event_type, data)`, and an instance is of a class in the catalogue.
+    Each item of `pairs` is an `(event_type, data)` pair, or an instance of an event class in the
+    catalogue.
 
     Returns the events' ids in the same order. Raises the same errors as `publish`.
     """
@@ -129,7 +131,7 @@ async def apublish_many(
     tenant: AppId,
     ordering_key: AppId | None = None,
 ) -> list[str]:
-    """Publish each pair or instance in order, all or none, if the `AsyncSession` commits.
+    """Publish several events in order. All are sent if the `AsyncSession` commits, or else none.
 
     This is the async form of `publish_many`: it returns the events' ids and raises the same errors.
     Neither the call nor the commit blocks the event loop.
@@ -140,7 +142,10 @@ async def apublish_many(
 
 
 def publish_changes(session: Session, changes: Sequence[Change]) -> None:
-    """Publish the events of a `watch` in the session's transaction, in order."""
+    """Publish an event for each change to a watched model, in the session's transaction.
+
+    The events keep the order of `changes`.
+    """
     if not changes:
         return
     hub = current_hub()
