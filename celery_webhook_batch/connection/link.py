@@ -7,7 +7,7 @@ import os
 import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -29,9 +29,18 @@ IS_A_CLUSTER = (
 _DEMOTED = re.compile(r"\b(READONLY|MASTERDOWN|UNBLOCKED) |MASTER is down|used with replica")
 _SLICE_BYTES = 2**20
 _MAX_IDLE_CONNECTIONS = 64
-_pack: Callable[[Any], bytes] = hiredis.pack_command
 #: The exceptions that redis-py raises when Redis cannot be used.
 FAILURES = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
+
+
+def _pack(command: Command) -> bytes:
+    """Encode a command in Redis's protocol.
+
+    Numbers are turned into text first. If hiredis converts a number while a signal handler raises,
+    as for Ctrl-C or a task's soft time limit, the process ends with a segmentation fault.
+    """
+    parts: Any = tuple([part if isinstance(part, bytes) else str(part) for part in command])
+    return bytes(hiredis.pack_command(parts))
 
 
 def _slices(request: bytes) -> list[bytes]:
