@@ -11,6 +11,15 @@ from .connections import SqlAlchemyConnection
 from .connector import SqlAlchemyConnector
 from .tables import index_options, make_table
 
+#: While a statement waits for an open transaction to release a table, PostgreSQL holds up everybody
+#: else who uses that table. So this block gives the wait up after a moment, and tries again.
+_WITH_SHORT_WAITS = """
+DO $$ BEGIN LOOP BEGIN
+    SET LOCAL lock_timeout = 700; {}; EXIT;
+EXCEPTION WHEN lock_not_available THEN PERFORM pg_sleep(1);
+END; END LOOP; END $$
+"""
+
 
 def migrate(connector: SqlAlchemyConnector) -> Iterator[str]:
     """Add any missing webhook tables, columns and indexes, and yield a message for each change.
@@ -48,7 +57,11 @@ def _add_columns(pooled: SqlAlchemyConnection, table: Table, layout: Layout) -> 
         if column.name not in layout.columns:
             name = dialect.identifier_preparer.format_table(table)
             definition = CreateColumn(column).compile(dialect=dialect)
-            pooled.connection.exec_driver_sql(f"ALTER TABLE {name} ADD COLUMN {definition}")
+            statement = f"ALTER TABLE {name} ADD COLUMN {definition}"
+            is_postgresql = dialect.name == "postgresql"
+            pooled.connection.exec_driver_sql(
+                _WITH_SHORT_WAITS.format(statement) if is_postgresql else statement
+            )
             yield f"Added the column {table.name}.{column.name}."
 
 

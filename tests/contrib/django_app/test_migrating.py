@@ -1,6 +1,7 @@
 """Checks that rows which version 0.2 wrote still work after the later migrations."""
 
 import json
+from functools import partial
 
 import pytest
 from django.core.management import call_command
@@ -101,3 +102,13 @@ if connection.vendor == "postgresql":
             run.result(30)
         finally:
             call_command("migrate", verbosity=0)
+
+    def test_the_last_migration_lets_others_pass_while_it_waits_for_a_transaction(beside, sql):
+        count = partial(sql, "SELECT count(*) FROM webhook_batch_webhookendpoint")
+        call_command("migrate", "webhook_batch", "0017", verbosity=0)
+        with transaction.atomic():
+            count()
+            run = beside(lambda: call_command("migrate", verbosity=0))
+            wait_until(lambda: sql("SELECT 1 FROM pg_locks WHERE NOT granted"))
+            assert beside(count).result(30) == [(0,)]
+        run.result(30)

@@ -2,10 +2,13 @@
 
 from django.db import migrations, models
 
+from ._locking import LOCK_TABLES
+
 
 class Migration(migrations.Migration):
     dependencies = [("webhook_batch", "0017_adoption")]
     operations = [
+        LOCK_TABLES,
         migrations.AddField(
             "webhookendpoint", "destination", models.JSONField(blank=True, null=True)
         ),
