@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from itertools import chain, repeat
 
-from ..base import entries, published
+from ..base import entries
 from ..base.encoding import SEPARATOR
 from ..buffer import Batch
 from ..destinations.calls import Message, Parcel
@@ -13,34 +13,26 @@ _DECODER = json.JSONDecoder(parse_int=str)
 
 
 def parcel_of(batch: Batch) -> Parcel:
-    """Return the messages of a batch that needs no further rendering."""
+    """Split a batch into the messages for a destination such as a queue, one for each event.
+
+    If the batch's format has to render the events, that must have been done already.
+    """
     stored = batch.joined.split(SEPARATOR)
-    bodies = (
-        map(entries.without_headings, stored)
-        if batch.rendered is None
-        else _elements(batch.rendered.decode())
-    )
+    originals = list(map(entries.without_headings, stored))
+    bodies = originals if batch.rendered is None else _elements(batch.rendered.decode())
     # A body that an operator resends by hand can have more events than the batch has entries.
-    pairs = enumerate(zip(bodies, chain(stored, repeat(b"")), strict=False))
-    messages = [_message(batch, index, body, entry) for index, (body, entry) in pairs]
+    sources = chain(zip(stored, originals, strict=True), repeat((b"", b"")))
+    messages = [
+        Message(body, original, *_group_and_id(batch, index, entry))
+        for index, (body, (entry, original)) in enumerate(zip(bodies, sources, strict=False))
+    ]
     return Parcel(batch.webhook_id, batch.time_ms, messages)
 
 
-def _message(batch: Batch, index: int, body: bytes, entry: bytes) -> Message:
+def _group_and_id(batch: Batch, index: int, entry: bytes) -> tuple[str, str]:
     # A delivery from the event log keeps its id even if Redis is lost and the batch is built anew.
     delivery = entries.delivery_of(entry) or f"{batch.webhook_id}.{index}.{batch.queued_again_ms}"
-    group = entries.key_digest_of(entry) or batch.app_id
-    return Message(body, _type_of(entry), group, f"{batch.app_id}.{delivery}")
-
-
-def _type_of(entry: bytes) -> str:
-    """Return the `type` that an event had before any format rendered it, or "" if it has none."""
-    event = entries.without_headings(entry)
-    if head := published.HEAD.match(event[: 4 * published.LONGEST_HEAD].decode(errors="ignore")):
-        return head[2]
-    fields = _DECODER.decode(event.decode()) if event.startswith(b"{") else {}
-    event_type = fields.get("type")
-    return event_type if isinstance(event_type, str) and event_type.isprintable() else ""
+    return entries.key_digest_of(entry) or batch.app_id, f"{batch.app_id}.{delivery}"
 
 
 def _elements(array: str) -> Iterator[bytes]:

@@ -1,4 +1,4 @@
-"""The records that pass between a destination and the code that sends for it."""
+"""The data classes that a `Destination` and `http/aws_sender.py` pass to each other."""
 
 import json
 import re
@@ -13,7 +13,8 @@ class Message(NamedTuple):
 
     #: The event's JSON, after the endpoint's format has rendered it.
     body: bytes
-    event_type: str
+    #: The event's JSON before that.
+    original: bytes
     #: Equal for the messages that must stay in order: a digest of the ordering key, or the app id.
     group: str
     #: The same at every retry, and new if somebody sends the event again.

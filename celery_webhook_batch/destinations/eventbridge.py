@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 
+from ..base import published
 from ..base.language import tr, tr_later
 from . import reasons
 from .calls import Answer, Call, Message, Parcel, ServiceError, Unsendable, json_call, objects_in
@@ -65,7 +66,10 @@ class EventBus(Destination):
         return {"max_events": _MOST_ENTRIES, "max_bytes": _MOST_BYTES - overhead}
 
     def check(self) -> Call:
-        """`PutEvents` answers 200 for a bus that does not exist, and drops the events."""
+        """Return a `DescribeEventBus` call, which fails if the bus does not exist.
+
+        Sending cannot show that: `PutEvents` answers 200 for a missing bus, and drops the events.
+        """
         fields = {"Name": self["event_bus"]}
         return json_call(self.actions[1], "1.1", "AWSEvents.DescribeEventBus", fields)
 
@@ -93,8 +97,16 @@ def _entry(message: Message) -> dict[str, str]:
         raise Unsendable(reasons.NOT_AN_OBJECT)
     if re.search(rb"[0-9]{19}", message.body):  # Spare most events the decoding.
         json.loads(message.body, parse_int=_require_64_bits)
-    detail_type = message.event_type[:_LONGEST_TYPE] or "event"
+    detail_type = _type_of(message.original)[:_LONGEST_TYPE] or "event"
     return {"Source": SOURCE, "DetailType": detail_type, "Detail": message.body.decode()}
+
+
+def _type_of(event: bytes) -> str:
+    """Return the `type` in an event's JSON, or "" if it has none."""
+    if head := published.HEAD.match(event[: 4 * published.LONGEST_HEAD].decode(errors="ignore")):
+        return head[2]
+    event_type = json.loads(event, parse_int=str).get("type") if event.startswith(b"{") else None
+    return event_type if isinstance(event_type, str) and event_type.isprintable() else ""
 
 
 def _require_64_bits(digits: str) -> None:

@@ -20,8 +20,10 @@ from .renewing import RenewingCache
 from .response import EndpointResponse, WriteHook
 from .streams import TimeLimit
 
-#: For how long a successful `Destination.check` is trusted.
-CHECK_SECONDS = 300
+#: For how long a successful `Destination.check` is trusted. A bus that is deleted in that time
+#: drops events unnoticed. A check for every call would use up the small quota that the customer's
+#: own tools need to manage EventBridge.
+CHECK_SECONDS = 5
 
 #: Sends one request, given (method, URL, headers, body, time limit, write hook).
 Transfer = Callable[
@@ -32,7 +34,10 @@ Transfer = Callable[
 
 @dataclass(frozen=True, repr=False)
 class DestinationRequest:
-    """A batch for a destination. It is signed as it is sent, since credentials take a request."""
+    """A batch to send to an AWS destination, not yet signed.
+
+    It is signed only when it is sent, because getting the credentials can need a request to AWS.
+    """
 
     destination: Destination
     parcel: Parcel
@@ -53,7 +58,11 @@ class _Reply(NamedTuple):
 
 
 class AwsSender:
-    """Makes the calls to destinations through the `Sender`'s connections, guard and deadline."""
+    """Sends batches to AWS destinations.
+
+    The calls go through `Sender`, so they share its connections, its check that an address is
+    allowed, and its handling of timeouts.
+    """
 
     def __init__(self, transfer: Transfer) -> None:
         self._transfer, self.sessions = transfer, Sessions(self._post)
@@ -61,7 +70,11 @@ class AwsSender:
 
     @conceals_variables
     def send(self, request: DestinationRequest, write_hook: WriteHook | None) -> Outcome:
-        """Send the batch. Getting credentials and checking a bus count toward the timeout."""
+        """Send the batch, and return the outcome.
+
+        The request's timeout also covers getting credentials, and checking that an EventBridge bus
+        exists.
+        """
         destination, count = request.destination, len(request.parcel.messages)
 
         def attempt(limit: TimeLimit) -> Outcome:
@@ -83,7 +96,10 @@ class AwsSender:
 
     @conceals_variables
     def check(self, destination: Destination, timeout: float) -> Outcome | None:
-        """Test the credentials and the resource afresh, writing nothing. Return any failure."""
+        """Test a destination's credentials and resource, without the caches and without any event.
+
+        Return the failed outcome, or `None` if the test passed.
+        """
 
         def attempt(limit: TimeLimit) -> Outcome:
             self.sessions.forget(destination)
@@ -95,10 +111,13 @@ class AwsSender:
         return None if outcome.delivered else outcome
 
     def _checked_session(self, destination: Destination, limit: TimeLimit) -> Session:
-        """Return a session, once the resource is known to be the customer's own, and to exist.
+        """Return the credentials for a destination, after checking its resource in two ways.
 
-        A resource's policy may trust the host's network, so the credentials alone do not prove that
-        the customer may write to it.
+        The resource must be in the same AWS account as the customer's credentials. A successful
+        write would not prove that it is the customer's, because somebody else's resource may have a
+        policy that admits every request from our network.
+
+        If the destination has a `check` call, that call must also show that the resource exists.
         """
         session = self.sessions.get(destination, limit)
         if session.account and destination.account not in (None, session.account):
@@ -167,7 +186,10 @@ class AwsSender:
 
 
 def _outcome_of(attempt: Callable[[TimeLimit], Outcome], timeout: float) -> Outcome:
-    """Run an attempt, which takes its time limit, and turn each way of failing into an outcome."""
+    """Call `attempt` with a limit of `timeout` seconds, and return its outcome.
+
+    The exceptions that mean a failed delivery are converted to outcomes too.
+    """
     start = time.monotonic()
     try:
         outcome = attempt(TimeLimit(start, timeout))
@@ -194,7 +216,10 @@ def _failure(outcome: Outcome, diagnosis: Diagnosis, response: str = "") -> Outc
 
 
 def _quote(error: ServiceError, session: Session) -> str:
-    """Return the service's own words. A complaint about a signature may quote the token."""
+    """Return the start of the service's error text, with the secret key and the token hidden.
+
+    AWS's message about a bad signature may include the session token.
+    """
     credentials, text = session.credentials, ": ".join(filter(None, error))
     hidden = [credentials.secret_key, credentials.token or ""]
     return excerpt.hide(text, hidden)[: excerpt.EXCERPT_LENGTH]

@@ -1,7 +1,10 @@
-"""Gets the credentials with which a destination is written to, and keeps them while they last.
+"""Gets the AWS credentials for writing to a destination, and caches them until they expire.
 
-The host's own credentials sign only calls to STS. A role is used only if it requires the tenant's
-external id, which keeps a customer from naming a role that is meant for the host or another tenant.
+"The host" is the application that sends the webhooks. Its own AWS credentials sign only calls to
+AWS STS, and never a write to a destination.
+
+A customer's IAM role is used only if the role requires the tenant's external id. That keeps a
+customer from naming a role that is meant for the host or for another tenant.
 """
 
 import secrets
@@ -36,11 +39,17 @@ Post = Callable[[Credentials, str, str, Url, Call, TimeLimit], tuple[Answer | No
 
 
 class NoSession(Exception):
-    """No credentials could be had for a destination. The message is the attempt's error."""
+    """Getting AWS credentials for a destination failed.
+
+    The message is recorded as the error of the delivery attempt.
+    """
 
 
 class HostFault(NoSession):
-    """The reason is on the sender's side: the host's credentials, or its way to STS."""
+    """Getting credentials failed through our fault, and not the customer's.
+
+    For example, this machine's AWS credentials are missing or invalid, or AWS STS is unreachable.
+    """
 
 
 class Session(NamedTuple):
@@ -50,12 +59,15 @@ class Session(NamedTuple):
 
 
 class Sessions:
-    """The sessions of one process, which its threads share. Methods raise `NoSession`."""
+    """Gets and caches the AWS credentials of destinations, for all the threads of a process.
+
+    The methods raise `NoSession` if they cannot get credentials.
+    """
 
     def __init__(self, post: Post) -> None:
         self._post = post
         self._sessions = RenewingCache[Session](_RENEWAL_MARGIN, outlasts=(HostFault,))
-        self._host_sources, self._host_arns = RenewingCache[list[Any]](), RenewingCache[str]()
+        self._host_sources, self._host_arns = RenewingCache[Any](), RenewingCache[str]()
 
     @conceals_variables
     def get(self, destination: Destination, limit: TimeLimit) -> Session:
@@ -71,7 +83,7 @@ class Sessions:
         self._sessions.forget(_cache_key(destination))
 
     def host_principal(self, limit: TimeLimit) -> str:
-        """Return the ARN of the host's account, which a customer's trust policy must name."""
+        """Return the ARN of our own AWS account, which a customer's trust policy must name."""
 
         def fetch() -> tuple[str, float]:
             answer = self._call_as_host(_sts_call("GetCallerIdentity"), limit)
@@ -108,7 +120,10 @@ class Sessions:
         return session, lifetime - _LAST_SECONDS_UNUSED
 
     def _identify_key(self, destination: Destination, limit: TimeLimit) -> tuple[Session, float]:
-        """Ask STS whose access key the customer has given, which needs no permission."""
+        """Ask AWS STS which account owns the customer's access key. The call needs no permission.
+
+        Return a session with that key and account, and for how many seconds to cache it.
+        """
         key, region = _key_of(destination), destination["region"]
         answer, outcome = self._call_sts(key, region, _sts_call("GetCallerIdentity"), limit)
         if answer is None:
@@ -120,7 +135,11 @@ class Sessions:
         raise NoSession(reason or f"HTTP {answer.status}")
 
     def _call_as_host(self, call: Call, limit: TimeLimit) -> Answer:
-        """Call STS in the host's own region, so that nothing a customer names can make it fail."""
+        """Call AWS STS with this machine's own credentials, and return the answer.
+
+        The call goes to the machine's region and not the destination's, so that a customer's choice
+        of region cannot make it fail.
+        """
         credentials = self._host_credentials(limit)
         answer, outcome = self._call_sts(credentials, services.host_region(), call, limit)
         if answer is None:
@@ -139,12 +158,12 @@ class Sessions:
         return self._post(credentials, "sts", region, url, call, limit)
 
     def _host_credentials(self, limit: TimeLimit) -> Credentials:
-        def find() -> tuple[list[Any], float]:
+        def find() -> tuple[Any, float]:
             source = services.find_host_credentials()
-            return ([source], _DAY) if source else ([], _SECONDS_WITHOUT_HOST)
+            return source, _DAY if source else _SECONDS_WITHOUT_HOST
 
         try:
-            for source in self._host_sources.get(None, find, limit.deadline):
+            if source := self._host_sources.get(None, find, limit.deadline):
                 frozen = source.get_frozen_credentials()
                 return Credentials(frozen.access_key, frozen.secret_key, frozen.token)
         except Exception as error:  # botocore's providers raise many kinds.
@@ -163,7 +182,10 @@ def _key_of(destination: Destination) -> Credentials:
 
 
 def _cache_key(destination: Destination) -> Hashable:
-    """The external id is part of the key, so that no tenant gets another tenant's session."""
+    """Return the key under which a destination's session is cached.
+
+    The key includes the tenant's external id, so that no tenant gets another tenant's session.
+    """
     return destination["role_arn"], destination[EXTERNAL_ID], _key_of(destination)
 
 

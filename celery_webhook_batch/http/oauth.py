@@ -4,20 +4,19 @@ import base64
 import json
 import math
 import re
-import threading
 import time
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 from urllib.parse import quote_plus, urlencode
 
 from ..config.credentials import OAuth2
 from .excerpt import hide
+from .renewing import RenewingCache
 from .response import EndpointResponse
 from .retry_after import retry_after
-from .streams import remaining
 
 #: Takes headers and a body, posts them to the token URL, and returns the response.
 Post = Callable[[dict[str, str], bytes], EndpointResponse]
@@ -40,13 +39,14 @@ class NoToken(ValueError):
         self.retry_after = str(math.ceil(wait)) if wait else None
 
 
-@dataclass(repr=False)
-class _CachedToken:
-    """The cached token of one OAuth2 client, and the state of its requests to the token server."""
+@dataclass
+class _TokenServer:
+    """The state that is kept for one OAuth2 client between its requests to the token server.
 
-    lock: threading.Lock = field(default_factory=threading.Lock)
-    token: str = ""
-    renew_at: float = 0
+    It says which way of sending the client's secret worked last, and how long to wait before the
+    next request.
+    """
+
     #: The index in `_token_requests` of the request that got the last token.
     way: int = 0
     #: The time before which the server has asked for no requests, and the error that it returned.
@@ -85,13 +85,13 @@ class Tokens:
     """A cache of OAuth2 access tokens, which the threads of a process share."""
 
     def __init__(self) -> None:
-        self._cached_token: Callable[[Hashable], _CachedToken] = lru_cache(_MOST_TOKENS)(
-            lambda _: _CachedToken()
+        self._tokens = RenewingCache[str]()
+        self._servers: Callable[[Hashable], _TokenServer] = lru_cache(_MOST_TOKENS)(
+            lambda _: _TokenServer()
         )
         self.renewals: Callable[[Hashable], Renewals] = lru_cache(_MOST_TOKENS)(
             lambda _: Renewals()
         )
-        self._lock = threading.Lock()
 
     def get(
         self, owner: Hashable, client: OAuth2, post: Post, deadline: float, refused: str
@@ -102,16 +102,9 @@ class Tokens:
         endpoint has just rejected. One thread fetches while the others wait. Raises `NoToken` or
         `OSError`.
         """
-        with self._lock:
-            cached = self._cached_token(owner)
-        if not cached.lock.acquire(timeout=remaining(deadline)):
-            raise TimeoutError
-        try:
-            if cached.token == refused or time.monotonic() >= cached.renew_at:
-                _renew(cached, client, post)
-            return cached.token
-        finally:
-            cached.lock.release()
+        return self._tokens.get(
+            owner, lambda: _fetch(self._servers(owner), client, post), deadline, refused
+        )
 
 
 def _token_requests(client: OAuth2) -> list[tuple[dict[str, str], bytes]]:
@@ -136,30 +129,27 @@ def _token_requests(client: OAuth2) -> list[tuple[dict[str, str], bytes]]:
     ]
 
 
-def _renew(cached: _CachedToken, client: OAuth2, post: Post) -> None:
-    """Fetch a new token into `cached`, or raise `NoToken`.
+def _fetch(server: _TokenServer, client: OAuth2, post: Post) -> tuple[str, float]:
+    """Return a new token and for how many seconds to use it, or raise `NoToken`.
 
     Each way of sending the client's secret is tried, starting with the one that worked last.
     """
-    now, cached.renew_at = time.monotonic(), 0
-    if now < cached.not_before:
-        raise NoToken(cached.error, cached.not_before - now)
-    ways, problems, wait = _token_requests(client), {}, 0.0
-    for way in sorted(range(len(ways)), key=lambda index: index != cached.way):
+    if (wait := server.not_before - time.monotonic()) > 0:
+        raise NoToken(server.error, wait)
+    ways, problems = _token_requests(client), []
+    for way in sorted(range(len(ways)), key=lambda index: index != server.way):
         response = post(*ways[way])
         answer = _json_object(response.body)
         token, is_success = answer.get("access_token"), 200 <= response.status < 300
         if is_success and isinstance(token, str) and re.fullmatch(r"[!-~]+", token):
-            lifetime = _lifetime(answer)
-            cached.token, cached.way = token, way
-            cached.renew_at = now + lifetime - min(_RENEWAL_MARGIN, lifetime / 10)
-            return
-        problems[_describe_failure(response.status, answer, client)] = way
+            server.way, lifetime = way, _lifetime(answer)
+            return token, lifetime - min(_RENEWAL_MARGIN, lifetime / 10)
+        problems.append(_describe_failure(response.status, answer, client))
         wait = retry_after(response.headers.get("retry-after"))
         if wait or not (is_success or response.status in (400, 401, 403)):
             break
-    cached.error, cached.not_before = "; ".join(problems), time.monotonic() + wait
-    raise NoToken(cached.error, wait)
+    server.error, server.not_before = "; ".join(dict.fromkeys(problems)), time.monotonic() + wait
+    raise NoToken(server.error, wait)
 
 
 def _json_object(body: bytes) -> dict[str, Any]:

@@ -16,39 +16,49 @@ _MOST_VALUES = 10_000
 @dataclass(repr=False)
 class _Slot(Generic[T]):
     lock: threading.Lock = field(default_factory=threading.Lock)
-    value: T | None = None
-    #: Both are values of `time.monotonic()`.
+    value: T = field(init=False)
+    #: Both are values of `time.monotonic()`, or 0 while the slot has no value to use.
     renew_at: float = 0
     expires_at: float = 0
 
 
 class RenewingCache(Generic[T]):
-    """Keeps values that take a request to get, such as temporary credentials."""
+    """Caches values that expire and are fetched over the network, such as temporary credentials."""
 
     def __init__(self, margin: float = 0, outlasts: tuple[type[Exception], ...] = ()) -> None:
-        """Renew a value `margin` seconds before it expires, or after half of a shorter life.
+        """Create a cache that renews each value `margin` seconds before the value expires.
 
+        A value whose lifetime is less than twice `margin` is renewed halfway through its lifetime.
         If a renewal raises one of the errors in `outlasts`, the old value is used until it expires.
         """
         self._margin, self._outlasts, self._lock = margin, outlasts, threading.Lock()
         self._slots: Callable[[Hashable], _Slot[T]] = lru_cache(_MOST_VALUES)(lambda _: _Slot())
 
-    def get(self, key: Hashable, fetch: Callable[[], tuple[T, float]], deadline: float) -> T:
+    def get(
+        self,
+        key: Hashable,
+        fetch: Callable[[], tuple[T, float]],
+        deadline: float,
+        refused: T | None = None,
+    ) -> T:
         """Return the key's value. `fetch` returns a new one, with its lifetime in seconds.
 
-        Raises `TimeoutError` if another thread is still fetching at the deadline.
+        `refused` is a value that a server has just rejected. It is replaced, unless another thread
+        has already done that. Raises `TimeoutError` if another thread is still fetching at the
+        deadline.
         """
         slot = self._slot(key)
         if not slot.lock.acquire(timeout=remaining(deadline)):
             raise TimeoutError
         try:
-            if slot.value is not None and time.monotonic() < slot.renew_at:
+            if refused and slot.expires_at and slot.value == refused:
+                slot.renew_at = slot.expires_at = 0
+            if (now := time.monotonic()) < slot.renew_at:
                 return slot.value
-            now = time.monotonic()
             try:
                 value, lifetime = fetch()
             except self._outlasts:
-                if slot.value is None or time.monotonic() >= slot.expires_at:
+                if time.monotonic() >= slot.expires_at:
                     raise
                 slot.renew_at = min(time.monotonic() + self._margin / 10, slot.expires_at)
                 return slot.value

@@ -33,7 +33,7 @@ from .response import (
 )
 from .signing import sign
 from .streams import Stream, TimeLimit
-from .tls import TlsOptions
+from .tls import DEFAULT_TLS, TlsOptions
 
 _USER_AGENT = "celery-webhook-batch"
 #: How much is read of a response that is parsed, and not only quoted.
@@ -68,8 +68,7 @@ class _Trip(NamedTuple):
     tls: TlsOptions
     #: Says which requests may share a connection.
     owner: Hashable
-    start: float
-    timeout: float
+    limit: TimeLimit
     most_body_bytes: int = MAX_BODY_BYTES
 
 
@@ -174,10 +173,10 @@ class Sender:
         """
         if isinstance(request, DestinationRequest):
             return self.aws.send(request, write_hook)
-        start, client = time.monotonic(), request.endpoint.oauth2
+        limit, client = TimeLimit(time.monotonic(), request.timeout), request.endpoint.oauth2
         if client is None:
-            return self._send(request, write_hook, start)
-        endpoint, deadline, token, unanswered = request.endpoint, start + request.timeout, "", False
+            return self._send(request, write_hook, limit)
+        endpoint, deadline, token, unanswered = request.endpoint, limit.deadline, "", False
         post = partial(self._post_token_request, client.token_url, request.tls, deadline)
         renewals = self._tokens.renewals((client, endpoint.location))
         for _ in range(2 if renewals.are_allowed else 1):
@@ -187,14 +186,14 @@ class Sender:
                 reason = printable(_explain(error, request.timeout))
                 return Outcome(
                     error=f"the OAuth2 token request failed: {reason}",
-                    duration=time.monotonic() - start,
+                    duration=time.monotonic() - limit.start,
                     retry_after=error.retry_after if isinstance(error, NoToken) else None,
                     unanswered=unanswered,
                     our_fault=_is_our_fault(error) and not unanswered,
                     host=endpoint.location.authority,
                     ended=time.time(),
                 )
-            outcome = self._send(request, write_hook, start, token)
+            outcome = self._send(request, write_hook, limit, token)
             unanswered |= outcome.unanswered
             if is_accepted := outcome.delivered or outcome.status not in (401, 403):
                 break
@@ -244,7 +243,11 @@ class Sender:
                 raise
 
     def _send(
-        self, request: OutgoingRequest, write_hook: WriteHook | None, start: float, token: str = ""
+        self,
+        request: OutgoingRequest,
+        write_hook: WriteHook | None,
+        limit: TimeLimit,
+        token: str = "",
     ) -> Outcome:
         """Send a webhook request once, and return the outcome."""
         endpoint, wire = request.endpoint, request.wire
@@ -254,8 +257,7 @@ class Sender:
         # A connection made with an endpoint's own client certificate or CA serves only that
         # endpoint.
         owner = (request.app_id, url, tls) if any(tls) else url.origin
-        trip = _Trip(url, tls, owner, start, request.timeout)
-        response, outcome = self._transfer(trip, wire, write_hook)
+        response, outcome = self._transfer(_Trip(url, tls, owner, limit), wire, write_hook)
         if response is None:
             return outcome
         # A redirect's body only repeats its target, tokens and all.
@@ -282,7 +284,7 @@ class Sender:
         limit: TimeLimit,
         write_hook: WriteHook | None,
     ) -> tuple[EndpointResponse | None, Outcome]:
-        trip = _Trip(url, TlsOptions(None, None), url.origin, *limit, _MOST_PARSED_BYTES)
+        trip = _Trip(url, DEFAULT_TLS, url.origin, limit, _MOST_PARSED_BYTES)
         return self._transfer(trip, self._serialize(method, url, body, headers), write_hook)
 
     def _transfer(
@@ -290,7 +292,9 @@ class Sender:
     ) -> tuple[EndpointResponse | None, Outcome]:
         """Send the bytes on an idle connection or a new one.
 
-        Return the response, if one came, and an outcome with only its status or else the error.
+        Return the response, or `None` if none came, and an `Outcome`. The outcome has the
+        response's status or the connection's error, but nothing from the response's headers or
+        body.
         """
         unanswered, response, error_text, our_fault = False, None, None, False
         stream = self._keepalive.take(trip.owner)
@@ -303,17 +307,18 @@ class Sender:
                     # once.
                     unanswered = True
             if response is None:
-                stream = self._dialer.open(trip.url, trip.start + trip.timeout, trip.tls)
+                stream = self._dialer.open(trip.url, trip.limit.deadline, trip.tls)
                 response = self._exchange(stream, trip, wire, write_hook)
         except (OSError, ValueError) as error:
             if stream:
                 self._dialer.forget(trip.url, trip.tls)
-            error_text, unanswered = printable(_explain(error, trip.timeout)), stream is not None
+            error_text = printable(_explain(error, trip.limit.seconds))
+            unanswered = stream is not None
             our_fault = stream is None and _is_our_fault(error)
         return response, Outcome(
             response.status if response else None,
             error_text,
-            time.monotonic() - trip.start,
+            time.monotonic() - trip.limit.start,
             unanswered=unanswered,
             our_fault=our_fault,
             host=trip.url.authority,
@@ -324,7 +329,7 @@ class Sender:
         self, stream: Stream, trip: _Trip, wire: bytes, write_hook: WriteHook | None
     ) -> EndpointResponse:
         """Send the bytes and read the response, then keep the connection for reuse or close it."""
-        response, deadline = None, trip.start + trip.timeout
+        response, deadline = None, trip.limit.deadline
         try:
             response = exchange(
                 stream, wire, deadline, write_hook=write_hook, most_body_bytes=trip.most_body_bytes

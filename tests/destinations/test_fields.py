@@ -17,7 +17,8 @@ from celery_webhook_batch.hub.endpoints.record import kind_from_column, kind_to_
 from celery_webhook_batch.hub.endpoints.validation import KINDS as ALL_KINDS
 from tests.support.fake_aws import ACCOUNT, KEY, QUEUE, RESOURCES, ROLE
 
-PARCEL = Parcel("msg_1", 1_800_000_000_007, [Message('{"a":"é"}'.encode(), "a.b", "group", "id")])
+MESSAGE = Message('{"a":"é"}'.encode(), b'{"type":"a.b"}', "group", "id")
+PARCEL = Parcel("msg_1", 1_800_000_000_007, [MESSAGE])
 BUS = f"arn:aws:events:eu-west-1:{ACCOUNT}:event-bus/orders"
 
 

@@ -3,12 +3,13 @@
 import logging
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 
 from celery_webhook_batch import buffer_events, flush_app, operations, recover
 from celery_webhook_batch.destinations.calls import Answer
-from celery_webhook_batch.http import aws_sender
+from celery_webhook_batch.http import renewing
 from celery_webhook_batch.hub.errors import InvalidEndpoint
 from celery_webhook_batch.hub.history import past_requests
 from harness.processes import wait_until
@@ -89,22 +90,22 @@ class TestDeliveredMeansDelivered:
         def remove_the_bus():
             aws.fail(lambda call: refusal(call, "ResourceNotFoundException"), ["DescribeEventBus"])
 
+        monkeypatch.setattr(renewing, "time", clock := SimpleNamespace(monotonic=lambda: 100))
         app_id = add_destination(project, "eventbridge")
-        remove_the_bus()
+        clock.monotonic = lambda: 104
         project.publish(1)
         deliver()
-        assert len(aws.named("DescribeEventBus")) == 1  # It is trusted for five minutes.
+        assert len(aws.named("DescribeEventBus")) == 1
+        remove_the_bus()
         with pytest.raises(InvalidEndpoint, match="the event bus does not exist"):
             add_destination(project, "eventbridge", resource={"event_bus": "typo"})
-        aws.respond = lambda call: None
-        monkeypatch.setattr(aws_sender, "CHECK_SECONDS", 0)
-        project.configure()
+        clock.monotonic = lambda: 105
         project.publish(2)
         deliver()
-        remove_the_bus()
-        project.publish(3)
-        deliver()
-        assert (aws.data, operations.status(app_id).events) == ([1, 2], 1)
+        assert (aws.data, operations.status(app_id).events) == ([1], 1)
+        aws.respond = lambda call: None
+        try_again(app_id)
+        assert aws.data == [1, 2]
 
     @with_entries
     def test_an_event_that_is_too_large_is_set_aside_with_that_reason(self, project, aws, kind):
