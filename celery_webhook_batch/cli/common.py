@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import timedelta
+from datetime import datetime, timedelta, timezone
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import click
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from ..hub.tenants.service import TenantWebhooks
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+TIME_HELP = "Give it in UTC, as in 2026-12-31T09:30, or as an age, as in 90m, 12h or 2d."
 
 app_argument = click.argument("app_id", metavar="APP")
 yes_option = click.option(
@@ -105,3 +107,16 @@ def duration(context: object, option: object, typed: str | None) -> timedelta | 
     if match := re.fullmatch(r"(\d{1,4}) ?([smhd])", (typed or "").strip().lower()):
         return timedelta(seconds=int(match[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[match[2]])
     return typed
+
+
+def parse_time(context: object, option: object, typed: str | None) -> Any:
+    """Convert an option such as "2d" to the time that long ago, as a click callback.
+
+    Any other value is returned unchanged, to be parsed later as a date and time.
+    """
+    ago = duration(context, option, typed)
+    return datetime.now(timezone.utc) - ago if isinstance(ago, timedelta) else typed
+
+
+def format_utc(moment: datetime) -> str:
+    return f"{moment.astimezone(timezone.utc):%Y-%m-%d %H:%M:%S}"

@@ -108,28 +108,21 @@ def _describe(
     from ..hub.status import health
 
     hidden = (*_INTERNAL_FIELDS, *(() if reveal else CREDENTIALS))
-    return [
-        {name: getattr(record, name) for name in FIELDS if name not in hidden}
-        | {
-            "origin": record.origin,
-            "format": record.format_name,
-            "state": status.state,
-            "why": status.why,
-        }
-        | (
-            {"destination": place.without_key()}
-            if not reveal and (place := record.as_destination())
-            else {}
+    described = []
+    for record, status in zip(records, health.assess(hub, records, staff=True), strict=True):
+        details = {name: getattr(record, name) for name in FIELDS if name not in hidden}
+        details.update(
+            origin=record.origin, format=record.format_name, state=status.state, why=status.why
         )
-        | {"waiting": status.waiting, "set_aside": status.set_aside, "not_sent": status.not_sent}
-        | (
-            {"state": "unknown", "why": f"In this process, {UNREADABLE}."}
-            if record.is_unreadable
-            else {}
-        )
-        | ({"public_key": require_readable(record).public_key} if reveal else {})
-        for record, status in zip(records, health.assess(hub, records, staff=True), strict=True)
-    ]
+        if not reveal and (destination := record.as_destination()):
+            details["destination"] = destination.without_key()
+        details.update(waiting=status.waiting, set_aside=status.set_aside, not_sent=status.not_sent)
+        if record.is_unreadable:
+            details.update(state="unknown", why=f"In this process, {UNREADABLE}.")
+        if reveal:
+            details["public_key"] = require_readable(record).public_key
+        described.append(details)
+    return described
 
 
 def _show(hub: DatabaseHub, endpoint: EndpointRecord, reveal: bool, as_json: bool) -> None:
@@ -206,7 +199,11 @@ def list_(tenant: str | None, event_type: str | None, limit: int | None, as_json
 
 
 def _warn_unless_in_catalogue(hub: DatabaseHub, event_type: str) -> None:
-    """Point out a likely typo. A type that left the catalogue can still have subscribers."""
+    """Print a warning if the event type is not in the catalogue, since it is probably a typo.
+
+    This is not an error, because a type that was removed from the catalogue can still have
+    subscribers.
+    """
     try:
         catalogue.refuse_unknown(event_type, hub.settings.allowed_types)
     except ValueError as error:
@@ -215,28 +212,22 @@ def _warn_unless_in_catalogue(hub: DatabaseHub, event_type: str) -> None:
 
 def _endpoint_table(shown: list[dict[str, Any]]) -> list[str]:
     """Return the lines that `endpoints list` prints for these endpoints."""
-    header = ["APP", "TENANT", "ADDRESS", "STATE", "FORMAT", "TYPES", "DESCRIPTION"]
-    rows = [
-        [
-            details["app_id"],
-            "(all)" if details["all_tenants"] else details["tenant"],
-            *(details[name] for name in ("origin", "state", "format")),
-            ", ".join(details["event_types"]) or "all",
-            details["description"],
-        ]
-        for details in shown
-    ]
-    if any(details["staff_owned"] for details in shown):
-        header.insert(2, "OWNER")
-        for row, details in zip(rows, shown, strict=True):
-            row.insert(
-                2, "staff" if details["staff_owned"] or details["all_tenants"] else "customer"
-            )
-    if "subscribed_by" in shown[0]:
-        header.insert(-1, "SUBSCRIBED")
-        for row, details in zip(rows, shown, strict=True):
-            row.insert(-1, _WAYS[details["subscribed_by"]])
-    return table(header, rows)
+    has_owners = any(details["staff_owned"] for details in shown)
+
+    def cells_of(details: dict[str, Any]) -> dict[str, Any]:
+        cells = {"APP": details["app_id"]}
+        cells["TENANT"] = "(all)" if details["all_tenants"] else details["tenant"]
+        if has_owners:
+            is_staffs = details["staff_owned"] or details["all_tenants"]
+            cells["OWNER"] = "staff" if is_staffs else "customer"
+        cells.update(ADDRESS=details["origin"], STATE=details["state"], FORMAT=details["format"])
+        cells["TYPES"] = ", ".join(details["event_types"]) or "all"
+        if "subscribed_by" in details:
+            cells["SUBSCRIBED"] = _WAYS[details["subscribed_by"]]
+        return cells | {"DESCRIPTION": details["description"]}
+
+    rows = list(map(cells_of, shown))
+    return table(list(rows[0]), [list(row.values()) for row in rows])
 
 
 @endpoints.command()
@@ -271,9 +262,9 @@ def add(
     """Add an endpoint for a tenant.
 
     Give the URL to send to, or the word poll for an endpoint that fetches its events itself. For a
-    queue, a bucket or a bus, give sqs, s3 or eventbridge, and the field destination as JSON. Set
-    other fields as in event_types=order.* or description=Accounting. A VALUE of @PATH is read from
-    that file.
+    queue, a bucket or an event bus, give sqs, s3 or eventbridge instead, and add destination=JSON.
+    Set other fields in the same way, such as event_types=order.* or description=Accounting. To read
+    a field's value from a file, write @PATH as the value.
     """
     from ..hub.endpoints.validation import KINDS
     from ..hub.tenants.service import TenantWebhooks

@@ -8,16 +8,17 @@ from __future__ import annotations
 import json
 from collections import Counter
 from dataclasses import asdict
-from datetime import datetime, timedelta, timezone
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from ..base.text import plural
 from .common import (
-    duration,
+    TIME_HELP,
+    format_utc,
     json_option,
     limit_option,
+    parse_time,
     print_json,
     project_hub,
     row_limit,
@@ -29,21 +30,6 @@ from .tables import table
 if TYPE_CHECKING:
     from ..hub.erasure.findings import Erased
     from ..hub.records import LoggedEvent
-
-TIME_HELP = "Give it in UTC, as in 2026-12-31T09:30, or as an age, as in 90m, 12h or 2d."
-
-
-def parse_time(context: object, option: object, typed: str | None) -> Any:
-    """Convert an option such as "2d" to the time that long ago, as a click callback.
-
-    Any other value is returned unchanged, to be parsed later as a date and time.
-    """
-    ago = duration(context, option, typed)
-    return datetime.now(timezone.utc) - ago if isinstance(ago, timedelta) else typed
-
-
-def format_utc(moment: datetime) -> str:
-    return f"{moment.astimezone(timezone.utc):%Y-%m-%d %H:%M:%S}"
 
 
 def _describe(event: LoggedEvent) -> dict[str, Any]:
@@ -105,24 +91,14 @@ def find(words: tuple[str, ...], limit: int | None, as_json: bool, **options: An
     if as_json:
         print_json(list(map(_describe, shown)))
         return
-    rows = [
-        (
-            *(
-                format_utc(event.created_at),
-                event.event_id,
-                event.tenant,
-                event.event_type,
-                _summarize_deliveries(event),
-            ),
-            "".join(
-                text
-                for text, _ in excerpts.excerpt_of(
-                    event.body[: excerpts.MAX_CHARACTERS_READ], query
-                )
-            ),
-        )
-        for event in shown
-    ]
+
+    def row_of(event: LoggedEvent) -> tuple[str, ...]:
+        pieces = excerpts.excerpt_of(event.body[: excerpts.MAX_CHARACTERS_READ], query)
+        state, data = _summarize_deliveries(event), "".join(text for text, _ in pieces)
+        time = format_utc(event.created_at)
+        return time, event.event_id, event.tenant, event.event_type, state, data
+
+    rows = list(map(row_of, shown))
     header = ("TIME (UTC)", "EVENT ID", "TENANT", "TYPE", "STATE", "DATA")
     say(*table(header, rows) if rows else ["No event matches."])
     if len(shown) < len(matches):
@@ -263,9 +239,8 @@ def erase(
             vars(erased) | {"ambiguous": ambiguous, "total": erased.total, "dry_run": dry_run}
         )
     elif not dry_run:
-        say(
-            f"Erased {plural(erased.total, 'event')}.",
-            *["The periodic `recover` task will finish the erasure in Redis."]
-            * (not erased.is_finished),
-            *_remaining_lines(erased),
-        )
+        say(f"Erased {plural(erased.total, 'event')}.")
+        if not erased.is_finished:
+            say("The periodic `recover` task will finish the erasure in Redis.")
+        for line in _remaining_lines(erased):
+            say(line)

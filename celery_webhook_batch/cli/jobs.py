@@ -13,15 +13,16 @@ import click
 
 from ..base.text import plural, printable, sentences
 from .common import (
+    TIME_HELP,
     app_argument,
     json_option,
+    parse_time,
     print_json,
     project_hub,
     say,
     staff_service,
     yes_option,
 )
-from .events import TIME_HELP, parse_time
 
 if TYPE_CHECKING:
     from ..hub.records import Job
@@ -65,11 +66,11 @@ def recover(app_id: str, since: Any, until: Any, everything: bool, as_json: bool
 @_until_option
 @json_option
 def backfill(app_id: str, since: Any, until: Any, as_json: bool) -> None:
-    """Send an endpoint stored events that were never meant for it.
+    """Send an endpoint past events that it was not subscribed to.
 
     APP is the app id of an endpoint in the database. Use this after adding an endpoint, or after
-    changing its event types or filter. The tenant's events that match the endpoint now are queued,
-    oldest first. Running the command again sends nothing twice.
+    changing its event types or filter. The tenant's stored events that match the endpoint now are
+    queued, oldest first. Running the command again sends nothing twice.
     """
     _start(app_id, lambda service, stored_id: service.backfill(stored_id, since, until), as_json)
 
@@ -80,10 +81,11 @@ def backfill(app_id: str, since: Any, until: Any, as_json: bool) -> None:
 @yes_option
 @json_option
 def dismiss_all(app_id: str, waiting: bool, force: bool, as_json: bool) -> None:
-    """Give up an endpoint's events that are set aside or not sent.
+    """Dismiss an endpoint's events that are set aside or not sent.
 
-    APP is the app id of an endpoint in the database. The events stay in the history, but can then
-    be sent only one by one. The command asks first, unless you give --force.
+    APP is the app id of an endpoint in the database. Dismissed events stay in the history. You can
+    still send them one by one, but no longer in bulk. The command asks for confirmation, unless you
+    give --force.
     """
     from ..web.outcomes import describe_dismissible
 
@@ -98,7 +100,7 @@ def dismiss_all(app_id: str, waiting: bool, force: bool, as_json: bool) -> None:
 
 
 def _start(app_id: str, start: Callable[[TenantWebhooks, str], Job], as_json: bool) -> None:
-    """Start a job for the endpoint that the user named, and print how many events it is for."""
+    """Call `start` to start a job for the endpoint, and print how many events the job covers."""
     from ..web.outcomes import describe_hold
 
     with project_hub() as hub:

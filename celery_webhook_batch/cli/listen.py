@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from ..testing import Delivery
 
 DEFAULT_PORT = 9000
+_NOT_VERIFIED = "NOT VERIFIED (if the endpoint or its secret is new, start `listen` again)"
 
 
 def _local_endpoints() -> list[Endpoint]:
@@ -40,13 +41,20 @@ def _local_endpoints() -> list[Endpoint]:
     ]
 
 
+def _workers_may_reach_localhost() -> bool:
+    from ..config.loading import load_settings
+    from ..http.guard import is_allowed
+    from ..runtime import conf
+
+    return is_allowed("127.0.0.1", load_settings(conf.read(project_celery_app())).allowed_networks)
+
+
 def _describe_request(delivery: Delivery) -> list[str]:
     """Return the lines to print for a request: a heading, and then each of its events."""
     head = f"{datetime.now():%H:%M:%S} {delivery.path.partition('?')[0]} {delivery.webhook_id}"
-    verdict = "verified" if delivery.verified else "NOT VERIFIED"
+    verdict = "verified" if delivery.verified else _NOT_VERIFIED
     if delivery.is_challenge:
-        advice = "answered" if delivery.verified else "start this again, so that it has that secret"
-        return [f"{head}: a challenge, {verdict}; {advice}"]
+        return [f"{head}: a challenge, {verdict}{'; answered' * delivery.verified}"]
     try:
         events = [f"  {json.dumps(event, ensure_ascii=False)}" for event in delivery.events]
     except (ValueError, TypeError):
@@ -104,6 +112,10 @@ def listen(port: int | None, secrets: tuple[str, ...], verify: bool, status: int
     with receiver, suppress(KeyboardInterrupt):
         if not known_secrets:
             say(f"Give the endpoint this secret: {receiver.secret}")
-        say('Workers need webhook_batch_allowed_networks = ["127.0.0.0/8"] to reach this.')
+        if not _workers_may_reach_localhost():
+            say(
+                'Workers need webhook_batch_allowed_networks = ["127.0.0.0/8"] to reach this '
+                "(CELERY_WEBHOOK_BATCH_ALLOWED_NETWORKS in Django)."
+            )
         say(f"Listening on {receiver.url}")
         threading.Event().wait()

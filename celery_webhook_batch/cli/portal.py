@@ -55,9 +55,8 @@ def portal_link(
     from ..hub.tenants.links import Grant
 
     with project_hub() as hub:
-        link = hub.link(
-            grant := Grant.of(tenant, expires, read_only, language, holder, event_types)
-        )
+        grant = Grant.of(tenant, expires, read_only, language, holder, event_types)
+        link = hub.link(grant)
         audit.record(
             hub,
             grant.tenant,
@@ -80,9 +79,10 @@ def revoke_links(tenant: str, as_json: bool) -> None:
 
     with project_hub() as hub:
         TenantWebhooks(tenant, staff=True, hub=hub).revoke_links()
-    print_json({"revoked": tenant}) if as_json else say(
-        "The tenant's existing portal links no longer work."
-    )
+    if as_json:
+        print_json({"revoked": tenant})
+    else:
+        say("The tenant's existing portal links no longer work.")
 
 
 @click.command()

@@ -15,8 +15,17 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..base.text import plural
-from .common import json_option, limit_option, print_json, project_hub, row_limit, say
-from .events import TIME_HELP, format_utc, parse_time
+from .common import (
+    TIME_HELP,
+    format_utc,
+    json_option,
+    limit_option,
+    parse_time,
+    print_json,
+    project_hub,
+    row_limit,
+    say,
+)
 from .tables import table
 
 if TYPE_CHECKING:
@@ -102,21 +111,21 @@ def set_plan(tenant: str, replace: bool, as_json: bool, **typed: str | None) -> 
     """Change the limits of a tenant's plan.
 
     Limits that you do not name stay as they are, unless you give --replace. An empty value removes
-    a limit, which then follows the settings. No endpoint and no waiting event is deleted, but fewer
-    history days mean that older events and requests are soon pruned.
+    a limit from the plan, so that the application's settings apply instead. No endpoint and no
+    waiting event is deleted. But if you lower the number of days for which history is kept, older
+    events and requests are soon pruned.
     """
-    limits: dict[str, Any] = {
-        name: [] if value.strip() == "[]" else value
+    from ..hub.tenants.plans import change_limits
+
+    limits: dict[str, object] = {
+        name: [] if value and value.strip() == "[]" else value
         for name, value in typed.items()
-        if value is not None
+        if replace or value is not None
     }
-    if not (limits or replace):
+    if not limits:
         raise click.UsageError("Name a limit, as in --most-endpoints 3, or give --replace.")
     with _tenant_service(tenant) as (hub, service):
-        with hub.store.atomic():
-            hub.store.lock_for_adding(service.tenant)  # Endpoints first, or this could deadlock.
-            kept = {} if replace else hub.store.lock_standing(service.tenant).plan._asdict()
-            service.set_plan(**kept | limits)
+        change_limits(hub, service.tenant, limits)
         _show(service, as_json)
 
 
@@ -230,11 +239,12 @@ def usage(since: Any, until: Any, tenant: str | None, as_json: bool, as_csv: boo
 
 
 def _as_csv(days: Sequence[Usage]) -> bytes:
-    """Return usage as a CSV file in which a spreadsheet takes each tenant's name for text.
+    """Return usage as a CSV file, written so that a spreadsheet reads tenants' names as text.
 
-    Every name gets the apostrophe, since which names look like a formula, a number or a date
-    depends on the spreadsheet and its language. The quotes keep a name in one cell where the
-    separator is a semicolon, and Excel needs the byte order mark to read UTF-8.
+    An apostrophe is put in front of every name. It is not added selectively, because spreadsheets
+    and their languages differ in what they take for a formula, a number or a date. Names are also
+    quoted, which keeps each in one cell if the spreadsheet splits at semicolons. The file starts
+    with a byte order mark, which Excel needs to read UTF-8.
     """
     from ..hub.tenants.records import Usage
 

@@ -1,4 +1,4 @@
-"""The `celery webhooks` command group, and its commands that wrap the `operations` functions."""
+"""The `celery webhooks` command group, and its commands that inspect delivery."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ import sys
 import time
 from dataclasses import asdict
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import celery_webhook_batch as package  # Its `operations` loads on first use.
 
 from ..base.published import decode_to_show
-from ..base.text import plural
+from . import operator_actions
 from .acting import add_actor_option
 from .common import (
     app_argument,
@@ -24,7 +24,6 @@ from .common import (
     project_celery_app,
     row_limit,
     say,
-    yes_option,
 )
 from .contract import contract
 from .database import adopt, encrypt, migrate
@@ -38,9 +37,6 @@ from .tables import attempt_table, status_as_json, status_table, verdict_lines
 from .tenant_erasure import erase_tenant
 from .tenants import tenants, usage
 
-if TYPE_CHECKING:
-    from ..operations import Change
-
 
 class _Group(click.Group):
     """A command group that prints this package's errors as one line, with no traceback."""
@@ -53,6 +49,7 @@ class _Group(click.Group):
 @click.group(
     cls=_Group,
     commands=[
+        *operator_actions.COMMANDS,
         listen,
         endpoints,
         tenants,
@@ -133,30 +130,23 @@ def status(
         if not (as_json or redis_only):
             say(*verdict_lines(operations.verdict(app=celery_app)), "")
         if app_id is None or redis_only:
+            app_ids = [app_id] if app_id else None
             statuses = operations.statuses(
-                [app_id] if app_id else None,
-                failing=failing,
-                tenant=tenant,
-                redis_only=redis_only,
-                app=celery_app,
+                app_ids, failing=failing, tenant=tenant, redis_only=redis_only, app=celery_app
             )
         else:
-            statuses = [
-                endpoint_status
-                for endpoint_status in [operations.status(app_id, app=celery_app)]
-                if endpoint_status.failing or not failing
-            ]
+            found = operations.status(app_id, app=celery_app)
+            statuses = [found] if found.failing or not failing else []
         shown = statuses[: row_limit(limit, 50, as_json)]
         if as_json:
             print_json(list(map(status_as_json, shown)))
         else:
-            if_empty = (
-                "No endpoint is failing."
-                if failing
-                else "No endpoint has waiting events or trouble."
-            )
-            if tenant and not failing:
+            if failing:
+                if_empty = "No endpoint is failing."
+            elif tenant:
                 if_empty = f"Tenant {tenant!r} has no endpoint."
+            else:
+                if_empty = "No endpoint has waiting events or trouble."
             say(*status_table(shown) if shown else [if_empty])
             if len(shown) < len(statuses):
                 say(f"And {len(statuses) - len(shown):,} more; --limit 0 shows all.")
@@ -177,9 +167,8 @@ def log(app_id: str, limit: int | None, as_json: bool) -> None:
 
     APP is the endpoint's app id. Up to 100 attempts of the last week are kept.
     """
-    attempts = package.operations.log(app_id, app=project_celery_app())[
-        : row_limit(limit, 20, as_json)
-    ]
+    most = row_limit(limit, 20, as_json)
+    attempts = package.operations.log(app_id, app=project_celery_app())[:most]
     if as_json:
         print_json(list(map(asdict, attempts)))
     else:
@@ -219,126 +208,6 @@ def peek(app_id: str, grep: str, limit: int | None, as_json: bool) -> None:
         say("No stored event matches." if grep else "No event is stored.")
     elif next(events, None):
         say("There are more; --limit 0 shows all.")
-
-
-def _print_change(change: Change, message: str) -> None:
-    """Print an action's `message`, and say if the action is deferred or the endpoint is paused."""
-    if change.deferred:
-        message = f"An attempt is in flight. If it fails: {message[0].lower()}{message[1:]}"
-    say(message)
-    if change.paused:
-        say("The endpoint is paused, so nothing is sent until `resume`.")
-
-
-@webhooks.command()
-@app_argument
-def pause(app_id: str) -> None:
-    """Stop sending to an endpoint.
-
-    APP is the endpoint's app id. New events are still accepted, and wait until `resume`.
-    """
-    package.operations.pause(app_id, app=project_celery_app())
-    say(f"Paused {app_id!r}.")
-
-
-@webhooks.command()
-@app_argument
-def resume(app_id: str) -> None:
-    """End an endpoint's pause, and send its events at once.
-
-    APP is the endpoint's app id.
-    """
-    _print_change(
-        package.operations.resume(app_id, app=project_celery_app()), f"Resumed {app_id!r}."
-    )
-
-
-@webhooks.command()
-@app_argument
-def retry(app_id: str) -> None:
-    """Retry an endpoint now, without waiting for the backoff.
-
-    APP is the endpoint's app id. If the endpoint is paused, use `resume` instead.
-    """
-    _print_change(
-        package.operations.retry(app_id, app=project_celery_app()), f"Retrying {app_id!r} now."
-    )
-
-
-@webhooks.command()
-@app_argument
-def split(app_id: str) -> None:
-    """Send each event of a failing batch in its own request.
-
-    APP is the endpoint's app id. Use this to find the one event that breaks the receiver, and then
-    `skip` that event. The new requests have new webhook ids.
-    """
-    change = package.operations.split(app_id, app=project_celery_app())
-    _print_change(
-        change, f"Batch {change.webhook_id} is sent again as {plural(change.events, 'request')}."
-    )
-    if change.maybe_accepted:
-        say("An earlier attempt may have been accepted. If so, these events arrive twice.")
-
-
-@webhooks.command()
-@app_argument
-def skip(app_id: str) -> None:
-    """Make a failing batch a dead letter, and send the next.
-
-    APP is the endpoint's app id. The batch's events are kept: `peek` shows them, and `replay` sends
-    them again.
-    """
-    change = package.operations.skip(app_id, app=project_celery_app())
-    _print_change(
-        change, f"Batch {change.webhook_id} ({plural(change.events, 'event')}) is a dead letter."
-    )
-
-
-@webhooks.command()
-@app_argument
-@click.option(
-    "--in-doubt",
-    is_flag=True,
-    help="Instead, send the events in doubt: those whose database transaction may or may not "
-    "have committed. First check that it did.",
-)
-def replay(app_id: str, in_doubt: bool) -> None:
-    """Send an endpoint's dead letters again.
-
-    APP is the endpoint's app id. Dead letters are batches that were skipped or set aside. They are
-    sent with their original webhook ids and bodies.
-    """
-    send = package.operations.replay_in_doubt if in_doubt else package.operations.replay
-    change = send(app_id, app=project_celery_app())
-    _print_change(change, f"Replaying {plural(change.events, 'event')}.")
-
-
-@webhooks.command()
-@app_argument
-@yes_option
-@click.option(
-    "--in-doubt",
-    is_flag=True,
-    help="Erase only the events in doubt: those whose database transaction may or may not have "
-    "committed. First check that it did not.",
-)
-def purge(app_id: str, force: bool, in_doubt: bool) -> None:
-    """Erase an endpoint's waiting events and dead letters.
-
-    APP is the endpoint's app id. All that is stored for the endpoint is erased, but the endpoint
-    itself stays. The command asks first, unless you give --force. There is no undo.
-    """
-    celery_app, operations = project_celery_app(), package.operations
-    if not force:
-        before = operations.status(app_id, app=celery_app)
-        stored = f"{plural(before.events, 'event')} and {plural(before.dead_events, 'dead event')}"
-        what = f"all of {app_id!r}, with {'its' if before.is_exact else 'at least'} {stored}"
-        if in_doubt:
-            what = f"the {plural(before.in_doubt, 'event')} of {app_id!r} in doubt"
-        click.confirm(f"Erase {what}? There is no undo.", abort=True)
-    erase = operations.purge_in_doubt if in_doubt else operations.purge
-    say(f"Erased {plural(erase(app_id, app=celery_app).events, 'event')}.")
 
 
 @webhooks.command()

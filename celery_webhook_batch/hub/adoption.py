@@ -1,7 +1,8 @@
 """Keeps a copy of the database, such as one in staging, from sending to real customers.
 
-The database and Redis hold the same random token, and the database also records its own identity:
-its address, its name and its server. Sending is allowed if either still fits.
+The database and Redis hold the same random token. The database also records its own identity: its
+address, its name and its server's id. Sending is allowed if Redis has the database's token, or if
+the recorded identity is still the database's actual one.
 
     Token in Redis  Same identity  What has happened, and what follows
     yes             yes            Nothing, or a restore in place.
@@ -9,7 +10,8 @@ its address, its name and its server. Sending is allowed if either still fits.
     no              yes            Redis has lost its data. The token is written back.
     no              no             This is a copy. Nothing is sent until `adopt` makes a new token.
 
-A database that has no token adopts itself, once it has an endpoint.
+A database that has no token yet is taken to be the original. It gets a token automatically once it
+has an endpoint.
 """
 
 import logging
@@ -30,10 +32,14 @@ _SECONDS_BETWEEN_ERRORS = 600
 
 
 def why_held(hub: HubContext, token: str | None) -> str | None:
-    """Return why nothing may be sent if the database is a copy, and otherwise `None`.
+    """Return a message that explains why sending is blocked, or `None` if it is not.
 
-    `token` must have been read together with the endpoints to send to, or after them, since a copy
-    can replace the database while this process runs. Nothing is written.
+    Sending is blocked if the database is a copy of another, such as a staging copy of production.
+
+    `token` is the random string that is stored in the database to identify it. Read the token
+    together with the endpoints to send to, or after them. Otherwise a copy could replace the
+    database in between, and the copy's endpoints would pass with the original's token. This
+    function writes nothing to the database or to Redis.
     """
     if token is not None and token == hub.trusted_token:
         return None
@@ -47,19 +53,25 @@ def why_held(hub: HubContext, token: str | None) -> str | None:
 
 
 def why_held_now(hub: HubContext) -> str | None:
-    """Read the database's token, and return the result of `why_held`."""
+    """Return why sending is blocked, or `None`, after reading the database's current token.
+
+    Sending is blocked if the database is a copy of another. See `why_held`.
+    """
     adoption = hub.store.adoption()
     return why_held(hub, adoption and adoption.token)
 
 
 def require_original(hub: HubContext) -> None:
-    """Raise `DatabaseUnavailable` if the database is a copy."""
+    """Raise `DatabaseUnavailable` if the database is a copy, such as one made for staging."""
     if reason := why_held_now(hub):
         raise DatabaseUnavailable(reason)
 
 
-def keep_up_to_date(hub: HubContext) -> bool:
-    """Save the token in Redis and the identity in the database. Return False if this is a copy.
+def keep_up_to_date(hub: HubContext) -> None:
+    """Update the token and the identity that distinguish the original database from a copy.
+
+    The database's random token is saved in Redis, and its identity (address, name and server id) is
+    saved in the database itself. If the database is a copy, save nothing and log an error.
 
     Only workers call this, because another process may reach the database at another address.
     """
@@ -68,24 +80,24 @@ def keep_up_to_date(hub: HubContext) -> bool:
         # While a dump is being loaded, the table exists but is empty. Its row comes before the
         # endpoints, because dumps are in alphabetical order.
         if not store.has_endpoints():
-            return True
+            return
         adoption = store.add_adoption(_new_token(), store.identity())
     if reason := why_held(hub, adoption.token):
         if time.monotonic() >= hub.next_copy_error_at:
             hub.next_copy_error_at = time.monotonic() + _SECONDS_BETWEEN_ERRORS
             logger.error("%s", reason)
-        return False
+        return
     if (identity := store.identity()) != adoption.identity:
         store.save_identity(adoption.token, identity)
     hub.runtime.database_tokens.add(adoption.token)
     hub.is_adoption_saved = True
-    return True
 
 
 def adopt(hub: HubContext, *, disable_endpoints: bool) -> int:
-    """Give the database a new token, which lets it send. Return how many endpoints were disabled.
+    """Let a copy of the database send webhooks, by giving it a new token that Redis knows too.
 
-    With `disable_endpoints`, every endpoint is first disabled and loses its mail address.
+    With `disable_endpoints`, every endpoint is first disabled and loses its mail address. Return
+    how many endpoints were disabled.
     """
     disabled = _silence_endpoints(hub) if disable_endpoints else 0
     token = _new_token()
@@ -96,7 +108,10 @@ def adopt(hub: HubContext, *, disable_endpoints: bool) -> int:
 
 
 def _original_identity(hub: HubContext, token: str) -> str | None:
-    """Return the identity that the database has recorded, if the database is a copy."""
+    """If the database is a copy, return the identity of its original. Otherwise return `None`.
+
+    The identity is the address, name and server id that the original recorded before it was copied.
+    """
     adoption = hub.store.adoption()
     # If the token has changed since it was read, this row says nothing about what was read with it.
     if adoption == (token, hub.store.identity()) or hub.runtime.database_tokens.has(token):

@@ -1,12 +1,11 @@
 """`HubContext`, which the hub's functions take as their first argument, `hub`."""
 
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from ..base.cooldown import Cooldown
 from ..config.settings import Settings
@@ -91,7 +90,7 @@ class HubContext:
 
     def time_of(self, seconds: float) -> datetime:
         """Convert seconds since the epoch to a `datetime` of the same kind as `Store.now`."""
-        return self.store.now() - timedelta(seconds=time.time() - seconds)
+        return datetime.fromtimestamp(seconds, self.store.now().tzinfo)
 
     def redis_time(self) -> datetime:
         """Return the current time by Redis's clock.

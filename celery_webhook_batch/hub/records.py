@@ -187,9 +187,12 @@ SENDING_KINDS: tuple[JobKind, ...] = ("recover", "catch_up", "backfill")
 
 @dataclass(frozen=True)
 class Job:
-    """Work on many of one endpoint's rows, which is done a page at a time, and its progress.
+    """A background job, such as a backfill, and its progress.
 
-    For the erasure of a tenant, `erasure/tenant_erasure.py` gives the meanings of the fields.
+    A job works through many of one endpoint's rows, a page at a time.
+
+    A job that erases a tenant uses the same fields with other meanings, which
+    `erasure/tenant_erasure.py` lists.
     """
 
     app_id: str
@@ -223,7 +226,10 @@ class Job:
 
     @property
     def is_finished(self) -> bool:
-        """Whether the job has done its last page. A finished deletion has no row any more."""
+        """Whether the job has processed its last page.
+
+        A job that deletes an endpoint's rows is removed from the database when it finishes.
+        """
         return self.position >= self.last and self.kind not in DELETING_KINDS
 
     @property
@@ -236,7 +242,7 @@ class Job:
 
 
 class Candidate(NamedTuple):
-    """An event that a job may take, with its delivery to the job's endpoint if it has any."""
+    """An event that a job may queue or dismiss, with its delivery to the job's endpoint, if any."""
 
     #: The event's row id.
     position: int
@@ -248,11 +254,8 @@ class Candidate(NamedTuple):
     delivery_id: int = 0
     state: str = ""
     generation: int = 0
-
-    @property
-    def is_requested(self) -> bool:
-        """Return false, because what a job queues does not count as sent again by a person."""
-        return False
+    #: Always false, because what a job queues does not count as sent again by a person.
+    is_requested: bool = False
 
 
 class RequestRecord(NamedTuple):

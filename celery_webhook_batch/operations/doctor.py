@@ -50,34 +50,7 @@ def diagnose(celery_app: Celery, timeout: float = 2) -> Iterator[Finding]:
     except WebhookBatchError as error:
         yield Finding("problem", "settings", str(error), "Correct that setting.")
         return
-    unknown = unknown_names(conf.read(celery_app))
-    for name, nearest in unknown.items():
-        yield Finding(
-            "warning", "settings", f"{name} is not a setting.", f"Did you mean {nearest}?"
-        )
-    weak = [
-        warning
-        for endpoint in runtime.routes.fixed_endpoints()
-        for warning in endpoint.warnings(runtime.settings.format_named(endpoint.format))
-    ]
-    for warning in weak:
-        yield Finding(
-            "warning", "settings", warning, "Rotate to a new secret from `webhooks secret`."
-        )
-    flaws = [
-        f"The client certificate for {endpoint.location.origin} cannot work: {flaw}."
-        for endpoint in runtime.routes.fixed_endpoints()
-        if endpoint.client_cert and (flaw := endpoint.client_cert.flaw())
-    ]
-    for text in flaws:
-        yield Finding(
-            "problem",
-            "settings",
-            text,
-            "Get a new certificate that is valid for client authentication.",
-        )
-    if not (unknown or weak or flaws):
-        yield Finding("ok", "settings", "Valid.")
+    yield from list(_check_settings(runtime)) or [Finding("ok", "settings", "Valid.")]
     verdict, metrics = survey(celery_app)
     recovery_runs, has_answered = False, {fault.cause for fault in verdict.faults} != {"redis"}
     try:
@@ -100,6 +73,24 @@ def diagnose(celery_app: Celery, timeout: float = 2) -> Iterator[Finding]:
     yield _report_verdict(verdict, workers)
 
 
+def _check_settings(runtime: Runtime) -> Iterator[Finding]:
+    """Report misspelt settings, and check the endpoints that are defined in the settings.
+
+    Those endpoints are checked for weak secrets and for unusable client certificates.
+    """
+    for name, nearest in unknown_names(conf.read(runtime.celery_app)).items():
+        fix = f"Did you mean {nearest}?"
+        yield Finding("warning", "settings", f"{name} is not a setting.", fix)
+    for endpoint in runtime.routes.fixed_endpoints():
+        for warning in endpoint.warnings(runtime.settings.format_named(endpoint.format)):
+            fix = "Rotate to a new secret from `webhooks secret`."
+            yield Finding("warning", "settings", warning, fix)
+        if endpoint.client_cert and (flaw := endpoint.client_cert.flaw()):
+            message = f"The client certificate for {endpoint.location.origin} cannot work: {flaw}."
+            fix = "Get a new certificate that is valid for client authentication."
+            yield Finding("problem", "settings", message, fix)
+
+
 def _report_faults(verdict: Verdict) -> Iterator[Finding]:
     """Yield a problem for each of the verdict's faults that no other check reports."""
     for fault in verdict.faults:
@@ -108,10 +99,11 @@ def _report_faults(verdict: Verdict) -> Iterator[Finding]:
 
 
 def _report_verdict(verdict: Verdict, workers: list[Finding]) -> Finding:
-    """Return the finding that answers "is it us?".
+    """Return the finding that says whether the sending side is at fault.
 
-    Only `doctor` asks the workers directly, so it can know of a missing worker about a minute
-    before the verdict does.
+    `workers` has the findings of `doctor`'s check of the workers, and a problem among them counts
+    as a fault too. That check asks the workers directly, so it notices a missing worker about a
+    minute earlier than `verdict` does.
     """
     missing = [
         Fault("no_worker", finding.message, finding.fix)
@@ -280,7 +272,8 @@ def _check_sweep(runtime: Runtime) -> Finding:
 def _check_database(runtime: Runtime, *, is_up: bool) -> Iterator[Finding]:
     """Check the tables, and the stored endpoints' ids and formats.
 
-    A database that has just failed is asked too, because the reason may be a missing table.
+    The check runs even if `is_up` is false, because a missing table may be the reason why the
+    database has just failed.
     """
     with nullcontext() if is_up else suppress(DatabaseUnavailable):
         for message, fix in runtime.hub.problems() if runtime.hub else ():

@@ -1,7 +1,8 @@
-"""Answers the on-call question "is it us?", for `doctor`, `status`, the metrics and the console.
+"""Decides whether the sending side is at fault, for `doctor`, `status`, metrics and the console.
 
-It is us if something on the sender's side keeps events from being sent. It is probably us if nearly
-all hosts have stopped answering at once. An endpoint that is down, slow or paused is never a fault.
+The result is called the verdict. It says "It is us" if something on the sender's side keeps events
+from being sent. If nearly all hosts have stopped answering at once, the sender is probably at fault
+too. An endpoint that is down, slow or paused never counts as the sender's fault.
 """
 
 from collections import defaultdict
@@ -45,7 +46,7 @@ class Fault:
 
 @dataclass(frozen=True)
 class Verdict:
-    """Whether the sending side is at fault. It is not if `faults` is empty."""
+    """Says whether the sending side is at fault. An empty `faults` means that it is not."""
 
     faults: Sequence[Fault] = ()
 
@@ -56,7 +57,7 @@ class Verdict:
 
     @property
     def headline(self) -> str:
-        """The answer as a sentence, such as "It is us."."""
+        """The sentence that says whether the sending side is at fault, such as "It is us."."""
         return _HEADLINES[self.answer]
 
 
@@ -89,12 +90,18 @@ def judge(runtime: Runtime, statuses: Sequence[AppStatus]) -> Verdict:
 
 
 def has_stopped(sweep_age: float | None, settings: Settings) -> bool:
-    """Return whether the recovery sweep has stopped, given the seconds since it ran, if it has."""
+    """Return whether the recovery sweep has stopped running.
+
+    `sweep_age` is the number of seconds since its last run, or `None` if no run is known.
+    """
     return sweep_age is None or sweep_age > _INTERVALS_WITHOUT_SWEEP * settings.recovery_interval
 
 
 def longest_normal_delay(settings: Settings) -> float:
-    """Return the seconds within which the recovery sweep repairs the loss of a flush message."""
+    """Return the longest time, in seconds, that a due event waits while the sender is healthy.
+
+    That is the time that the recovery sweep may need to replace a lost Celery flush message.
+    """
     return settings.lock_timeout + 3 * settings.recovery_interval
 
 
@@ -103,7 +110,11 @@ def _missing_worker(runtime: Runtime) -> Iterator[Fault]:
     if has_stopped(age, runtime.settings) and not runtime.celery_app.conf.task_always_eager:
         when = "yet" if age is None else f"for {format_duration(age)}"
         message = f"No worker has run the periodic `recover` task {when}."
-        yield Fault("no_worker", message, "Start a Celery worker, and `celery beat`.")
+        fix = "Start a Celery worker, and `celery beat`."
+        if age is None:
+            wait = format_duration(runtime.settings.recovery_interval)
+            fix += f" If you have just done so, check again in {wait}."
+        yield Fault("no_worker", message, fix)
 
 
 def _sender_errors(statuses: Sequence[AppStatus]) -> Iterator[Fault]:
@@ -137,11 +148,15 @@ def _delay(settings: Settings, statuses: Sequence[AppStatus]) -> Iterator[Fault]
 
 
 def _silence(runtime: Runtime, statuses: Sequence[AppStatus]) -> Iterator[Fault]:
-    """Yield a fault if nearly all hosts that were tried lately gave no HTTP answer.
+    """Yield a fault if nearly all hosts that were tried recently gave no HTTP answer.
 
-    In a quiet hour, the only attempts may be the retries of servers that have been down for days.
-    So a host also counts as answering if it answered at any time since ten tenants' hosts had
-    already fallen silent.
+    That suggests a problem with the workers' network, provided that the silent hosts belong to at
+    least ten tenants.
+
+    In a quiet hour, however, the only attempts may be retries to servers that have been down for
+    days. To avoid a false alarm, the check also counts hosts that answered earlier. It takes the
+    ten tenants with silent hosts whose failures began most recently. Every host that has answered
+    since the earliest of those ten began to fail is included among the hosts that were tried.
     """
     now = runtime.schedule.now()
     recently = now - _SILENCE_SECONDS

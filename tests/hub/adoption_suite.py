@@ -7,6 +7,7 @@ Here the database is made to look moved by changing the identity that it has rec
 import pytest
 
 from celery_webhook_batch import WebhookBatchError, buffer_event, flush_app, operations, recover
+from celery_webhook_batch.hub.jobs.maintenance import run_maintenance
 from celery_webhook_batch.hub.mail import notices
 from celery_webhook_batch.hub.records import Notice
 from celery_webhook_batch.operations.doctor import diagnose
@@ -64,6 +65,14 @@ class TestAdoption:
         assert "webhooks adopt --disable-endpoints" in fault.fix
         assert fault.fix in {finding.fix for finding in diagnose(project.site.current, 0.01)}
         assert f"{fault.message} {fault.fix}" in caplog.messages
+
+    def test_a_copy_that_cannot_be_checked_disables_no_endpoint(self, project, adopted):
+        project.overwrite(adopted, silent_since=project.days_ago(400))
+        become_a_copy(project)
+        tokens_key = project.site.runtime.scripts.keys.single(b"database-tokens")
+        project.site.redis.client.rpush(tokens_key, "a value of the wrong type")
+        run_maintenance(project.hub, 0)
+        assert project.endpoint(adopted).enabled
 
     def test_adopting_sends_what_waited(self, project, mails, adopted, command):
         notices.enqueue(project.hub, [Notice(adopted, "set_aside", ADDRESS)])

@@ -177,7 +177,10 @@ class TestErasingATenant:
         fill(project)
         before = project.dump(*project.tables())
         with project.rolled_back():
-            assert not erase_tenant(project).is_erased
+            erasure = erase_tenant(project)
+            assert not erasure.is_erased
+        with pytest.raises(WrongState, match="rolled back"):
+            erasure.refreshed()
         assert project.dump(*project.tables()) == before
 
     def test_an_unknown_tenant_is_finished_at_once(self, project):

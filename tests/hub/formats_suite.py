@@ -184,6 +184,16 @@ class TestErasingRenderedBodies:
         assert project.erase_text("lantern works", tenant="t").rendered == 1
         assert ["Lantern" in request.body for request in project.requests()] == [False, True]
 
+    def test_a_tenants_erasure_quotes_no_event_of_another_tenant(self, project):
+        use_formats(project)
+        project.add_endpoint("*", all_tenants=True, **ACME)
+        for tenant in "tu":
+            project.publish({"n": f"{tenant}_nika"}, tenant=tenant)
+        deliver()
+        assert [request.event_count for request in project.requests()] == [2]
+        [found] = project.erase_text("nika", tenant="t", dry_run=True).ambiguous
+        assert (found.text, found.place) == ("t_nika", "Published a for t")
+
     def test_an_erasure_reaches_a_body_that_is_resent(self, project, receiver, acme):
         project.publish({"n": 1})
         deliver()

@@ -4,6 +4,7 @@ import pytest
 
 from celery_webhook_batch import DatabaseUnavailable, buffer_event, flush_app, operations, recover
 from celery_webhook_batch.contrib.prometheus import WebhookCollector
+from celery_webhook_batch.hub.status import incidents
 from celery_webhook_batch.operations.doctor import diagnose
 
 from .support import LONG_AGO, deliver
@@ -100,6 +101,15 @@ class TestDisablingAFailingEndpoint:
         project.change(app_id, enabled=True)
         deliver()
         assert project.arrived() == [1]
+
+    def test_endpoints_that_are_spared_do_not_shield_the_others(self, project, monkeypatch):
+        monkeypatch.setattr(incidents, "_MAX_PER_ROUND", 1)
+        app_ids = [project.add_endpoint() for _ in range(3)]
+        for app_id in app_ids:  # Redis knows of no failure, as when the failed events have expired.
+            project.overwrite(app_id, failing_since=project.days_ago(31), last_error="HTTP 500")
+        project.overwrite(app_ids[1], silent_since=project.days_ago(31))
+        incidents.disable_long_failing(project.hub)
+        assert [project.endpoint(app_id).enabled for app_id in app_ids] == [True, False, True]
 
     def test_its_customer_gets_a_mail_and_the_project_a_signal(
         self, project, mails, listen, endpoint_disabled

@@ -59,6 +59,15 @@ class TestHistory:
         assert project.erase(data={"order": 7}) == 1
         assert search_requests("order 7") == [buffered]
 
+    def test_a_tenants_search_finds_no_request_to_an_endpoint_for_all_tenants(
+        self, project, search_requests
+    ):
+        project.add_endpoint("t", all_tenants=True)
+        project.publish("private", tenant="u")
+        deliver()
+        [webhook_id] = search_requests("private")
+        assert search_requests("t", tenant="t") == search_requests(webhook_id, tenant="t") == []
+
     def test_the_tenant_filter_is_exact(self, project):
         for tenant in ("acme", "ACME", "acme ", "acmé"):
             project.add_endpoint(tenant)

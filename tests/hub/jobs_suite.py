@@ -504,7 +504,7 @@ class TestRunningJobs:
         missed(project, app_id := project.add_endpoint(), range(6))
         project.customer().enable(app_id, catch_up=True)
         with monkeypatch.context() as patch:
-            patch.setattr(project.store, "save_progress", lambda job: 1 / 0)
+            patch.setattr(project.store, "save_job", lambda job: 1 / 0)
             with pytest.raises(ZeroDivisionError):
                 runner.run_jobs(project.hub)
         assert project.states() == ["waiting"] * 3 + ["not_sent"] * 3

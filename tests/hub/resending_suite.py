@@ -1,5 +1,7 @@
 """Sending events again: replaying dead letters, recovering a period, and resending a request."""
 
+from datetime import timedelta
+
 import pytest
 
 from celery_webhook_batch import WrongState, buffer_event, flush_app, operations, recover, signals
@@ -66,6 +68,14 @@ class TestRecover:
         assert project.arrived() == list(range(41))
         assert [event["id"] for event in project.receiver.events()[1:40]] == missed
         assert (recovery.remaining(), staff.recover(app_id, LONG_AGO).total) == (0, 0)
+
+    def test_a_pause_of_the_thread_moves_no_event_out_of_its_period(self, project, monkeypatch):
+        app_id, since, now = project.add_endpoint(), project.store.now(), project.store.now
+        with monkeypatch.context() as patch:  # A second passes after each reading of the clock.
+            patch.setattr(project.store, "now", lambda: now() - timedelta(seconds=1))
+            project.publish(1)
+        deliver()
+        assert project.staff().recover(app_id, since, everything=True).total == 1
 
     def test_everything_in_a_period_goes_again_as_new_requests(self, project):
         app_id = project.add_endpoint()

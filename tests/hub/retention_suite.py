@@ -29,6 +29,10 @@ class Calendar:
         self.monkeypatch.setattr(
             connector, "now", lambda: now(connector) + timedelta(days=self.days)
         )
+        hub, time_of = self.project.hub, type(self.project.hub).time_of
+        self.monkeypatch.setattr(
+            hub, "time_of", lambda seconds: time_of(hub, seconds) + timedelta(days=self.days)
+        )
 
     def prune_on(self, day):
         """Prune on this day, and return the tenant of each event that is left."""

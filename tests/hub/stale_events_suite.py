@@ -517,3 +517,29 @@ class TestPollingStaleEvents:
         assert shop.states() == ["expired", "outdated", "waiting"]
         assert poller.fetch(poller.cursor) == ["x2"]
         assert shop.states() == ["delivered", "delivered", "waiting"]
+
+
+class TestBacklogsOfOtherTypes:
+    @pytest.mark.parametrize("stale_values", [(), ("x1", "x2")])
+    def test_their_deliveries_are_not_read_in_search_of_stale_ones(
+        self, shop, monkeypatch, stale_values
+    ):
+        app_id, read, find = shop.add_endpoint(), [], staleness.find
+        shop.publish(*range(200))
+        stock(shop, *stale_values[:1])
+        fail_once(shop, app_id, 503)
+        stock(shop, *stale_values[1:])
+        monkeypatch.setattr(
+            staleness,
+            "find",
+            lambda hub, events, *rest: (
+                read.extend(events.get(app_id, ())) or find(hub, events, *rest)
+            ),
+        )
+        windows = shop.hub.runtime.window.open([Wakeup(app_id, "")])
+        assert len(windows[0].rows) >= 200
+        assert staleness.drop_from_windows(shop.hub, windows) == (
+            {app_id} if stale_values else set()
+        )
+        staleness.review_backlogs(shop.hub, seconds=60)
+        assert bool(read) == bool(stale_values)

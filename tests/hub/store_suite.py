@@ -207,6 +207,7 @@ class TestStoredEvents:
             assert len({future.result()[0] for future in others}) == 1
         assert len(waiting(store, endpoint)) == 4
 
+    @pytest.mark.thorough
     def test_more_than_a_statement_holds_is_stored_whole(self, hub, store):
         endpoint = add_endpoint(hub)
         # Each character of this takes two bytes as JSON, and four in a statement.

@@ -41,6 +41,12 @@ class TestTenantCommands:
         assert "Name a limit" in command("tenants", "set-plan", "t", fails=True)
         assert project.staff().plan().history_days == 3
 
+    def test_a_plan_keeps_a_type_that_has_left_the_catalogue(self, project, command):
+        project.staff().set_plan(event_types=["a", "b"])
+        project.configure(event_types=["a"])
+        plan = command("tenants", "set-plan", "t", "--most-endpoints", "1", "--json")["plan"]
+        assert (plan["most_endpoints"], plan["event_types"]) == (1, ["a", "b"])
+
     def test_suspending(self, project, command):
         assert "UTC: Unpaid" in command("tenants", "suspend", "t", "--reason", "Unpaid")
         assert project.customer().standing().suspension_reason == "Unpaid"

@@ -16,7 +16,7 @@ from ...hub.search.event_search import NOT_GIVEN, HasAppId, HasEventId, NotGiven
 from ...hub.tenants.records import Usage
 from .databases import primary_alias
 from .models import BatchAttempt, SentBatch, SentEvent, WebhookEvent
-from .search_conditions import MeetsCondition, matching_events
+from .search_conditions import MeetsCondition, events_meeting, with_clean_period
 
 __all__ = [
     "Erased",
@@ -69,7 +69,8 @@ def events(
         "until": until,
         "before": before,
     }
-    return matching_events(event_search.build_search(filters))
+    wanted = with_clean_period(event_search.build_search(filters))
+    return events_meeting(current_hub().store.event_condition(wanted), wanted)
 
 
 def attempts(event: WebhookEvent) -> QuerySet[BatchAttempt]:

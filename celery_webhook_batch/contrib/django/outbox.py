@@ -18,6 +18,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from operator import itemgetter
 from typing import Any, TypeVar
 
 from django.db import DEFAULT_DB_ALIAS, Error, connections, router, transaction
@@ -38,7 +39,7 @@ from ...intake.sink import TransactionCallbacks
 from . import outbox_rows
 from .connector import DjangoConnector
 from .databases import primary_alias
-from .models import OutboxEntry, PublishKey, WebhookEvent
+from .models import OutboxEntry, WebhookEvent
 from .outbox_contents import PUBLISHED_APP_ID, as_append, events_of, publication_of, without_events
 from .schemas import public_schema
 
@@ -133,11 +134,13 @@ class DjangoOutbox:
         events. The outbox is queried only if this process has failed to move some of the endpoint's
         rows out of it.
         """
-        alias = self._left_behind.get(to_column(append.app_id)) if self._left_behind else None
-        if alias is None:
+        if not self._left_behind:
             return False
-        if not OutboxEntry.objects.using(alias).filter(app_id=to_column(append.app_id)).exists():
-            self._left_behind.pop(to_column(append.app_id), None)
+        app_id = to_column(append.app_id)
+        if (alias := self._left_behind.get(app_id)) is None:
+            return False
+        if not OutboxEntry.objects.using(alias).filter(app_id=app_id).exists():
+            self._left_behind.pop(app_id, None)
             return False
         with transaction.atomic(alias):
             self._write(connections[alias], self._make_row(append))
@@ -176,7 +179,7 @@ class DjangoOutbox:
         # Search the outbox first, so that an event that moves to the log meanwhile is still found.
         for row in outbox_rows.read(alias, list(waiting.values_list("id", flat=True)[:1])):
             return publication_of(row).events[0][0]
-        return PublishKey.objects.filter(pk=digest).values_list("event_id", flat=True).first()
+        return self._hub.store.event_with_key(digest)
 
     def write_publication(self, connection: Any, publication: Publication) -> None:
         """Save published events as an outbox row, in the connection's open transaction.
@@ -253,7 +256,7 @@ class DjangoOutbox:
 
         def erase_in(alias: str) -> Iterable[None]:
             sizes = OutboxEntry.objects.using(alias).order_by("id").values_list("id", "size")
-            for page in pages_by_size(sizes, lambda id_and_size: id_and_size[1], _PAGE_BYTES):
+            for page in pages_by_size(sizes, itemgetter(1), _PAGE_BYTES):
                 for row in outbox_rows.read(alias, [row_id for row_id, _ in page]):
                     erased = {event[2] for event in events_of(row) if is_erased(*event)}
                     if erased and not dry_run:
@@ -313,11 +316,8 @@ class DjangoOutbox:
             # Always read from the start: a row with a lower id may have been committed meanwhile.
             page = table.exclude(app_id__in=blocked).order_by("id")
             sizes = page.values_list("id", "size")[:_PAGE_ROWS]
-            ids = [
-                entry[0]
-                for entry in next(pages_by_size(sizes, lambda entry: entry[1], _PAGE_BYTES), [])
-            ]
-            if not ids:
+            first_page = next(pages_by_size(sizes, itemgetter(1), _PAGE_BYTES), [])
+            if not (ids := [row_id for row_id, _ in first_page]):
                 return
             # This deletes nothing, but fails on a read-only replica. A replica's rows must not be
             # relayed, because they may have been deleted on the primary long ago.

@@ -16,7 +16,6 @@ from django.utils import timezone
 from ...base.paging import PAGE, STATEMENT_SIZE, pages
 from ...delivery.hub_protocol import Backlog
 from ...hub.store.history import from_column, to_column
-from .databases import limits_statements
 from .models import OutboxEntry, OutboxPart
 
 _PART_BYTES = 4 * STATEMENT_SIZE
@@ -42,7 +41,7 @@ def _long_events_in_parts(alias: str, row: OutboxEntry) -> Iterator[None]:
     caller saves the row, and are restored afterwards.
     """
     key, events, row.part_count = row.idempotency_key, bytes(row.events), None
-    if limits_statements(alias) and len(events) > _PART_BYTES:
+    if connections[alias].vendor == "mysql" and len(events) > _PART_BYTES:
         whole = key.encode() + b"\n" + events
         starts = range(0, len(whole), _PART_BYTES)
         for start in starts:

@@ -5,7 +5,6 @@ from typing import Any
 
 from django.db.models import F, Lookup, Prefetch, QuerySet
 
-from ...hub.core import current_hub
 from ...hub.search.search_terms import EventSearch
 from ...hub.store.schema import TABLES
 from ...hub.store.search import VISIBLE_TO_CUSTOMERS
@@ -36,11 +35,6 @@ def with_clean_period(search: EventSearch) -> EventSearch:
     """Return the search with `since` and `until` parsed into times, by Django's rules."""
     since, until = (bound and clean_time(bound) for bound in (search.since, search.until))
     return search._replace(since=since, until=until)
-
-
-def matching_events(search: EventSearch) -> QuerySet[WebhookEvent]:
-    """Return a queryset of the events that match the search, newest first."""
-    return events_meeting(current_hub().store.event_condition(with_clean_period(search)), search)
 
 
 def events_meeting(condition: Sql, search: EventSearch) -> QuerySet[WebhookEvent]:

@@ -17,7 +17,7 @@ from ...hub.store.sql import PLACEHOLDER, Sql
 
 HOW_TO_MIGRATE = (
     "Call add_tables on your metadata in a module that every process imports, and then make and "
-    "run a migration, or run `celery webhooks migrate`."
+    "run a migration, or run `celery -A <your app> webhooks migrate`."
 )
 
 

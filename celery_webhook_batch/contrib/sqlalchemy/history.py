@@ -106,9 +106,8 @@ def search(text: str, *, tenant: AppId | None = None, limit: int | None = 100) -
     """
     hub = current_hub()
     with hub.store.long_work():
-        request_ids = hub.store.find_requests(
-            event_search.request_condition(hub, text, tenant), limit
-        )
+        condition = event_search.request_condition(hub, text, tenant)
+        request_ids = hub.store.find_requests(condition, event_search.parse_limit(limit))
     batches = (
         SentBatch(
             request.webhook_id,

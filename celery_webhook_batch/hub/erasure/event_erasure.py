@@ -21,7 +21,7 @@ from ...delivery.routes import FRESH_FOR
 from ...errors import ConfigurationError, WebhookBatchError, WrongState
 from ..context import HubContext
 from ..history import attempt_recorder
-from ..records import Erasure, RequestRecord, Tombstone, digest
+from ..records import Erasure, Tombstone, digest
 from ..search.search_terms import published_id
 from ..tenants import audit
 
@@ -76,9 +76,9 @@ def erase_from_the_log(
     whose rows the caller has already saved. They are applied to Redis in the same step.
     """
     progress, erasures = ErasureProgress(), list(other_erasures)
-    for start in range(0, len(event_ids), _PAGE):
+    for page in pages(event_ids, _PAGE):
         with hub.store.long_work(), hub.store.atomic():
-            positions = hub.store.lock_events(event_ids[start : start + _PAGE])
+            positions = hub.store.lock_events(page)
             if positions:
                 counts = hub.store.count_by_tenant(positions.values()).items()
                 audit.record_each(hub, "erase", ((name, {"events": n}) for name, n in counts))
@@ -102,11 +102,15 @@ def erase_from_the_log(
 
 
 def erase_page(hub: HubContext, event_ids: Sequence[str], label: str) -> int:
-    """Erase a page of a leaving tenant's events in the open transaction, and return their number.
+    """Erase one page of events for a tenant's erasure, and return how many were erased.
 
-    Nothing is added to the audit log, and nothing waits for a request in flight. In Redis, deleted
-    endpoints are left out, since they are purged as a whole. `label` is added to the app ids of any
-    tombstone, so that the tombstone can be found.
+    The work is done in the open transaction. This function adds nothing to the audit log, and does
+    not wait for requests in flight. In Redis, it erases the events only for endpoints that still
+    exist, because a deleted endpoint's data in Redis is purged separately.
+
+    A tombstone may be added: a row that keeps the events from being recorded in the history again.
+    `label` is added to the tombstone's list of app ids, so that the job which erases the tenant can
+    later find the tombstone and delete it.
     """
     store, positions = hub.store, hub.store.lock_events(event_ids)
     erasure = _erase_from_the_database(hub, positions, [label])
@@ -163,9 +167,8 @@ class PendingErasures:
 
     def affected_app_ids(self, app_ids: Sequence[str]) -> set[str]:
         """Return the app ids, among these, for which Redis may still hold erased events."""
-        return (
-            set[str]().union(*self._refresh().values()).intersection(app_ids) if app_ids else set()
-        )
+        pending = self._refresh().values() if app_ids else ()
+        return set[str]().union(*pending).intersection(app_ids)
 
     def finish_for(self, app_id: str) -> None:
         """Remove from Redis the endpoint's events that were already erased from the database.
@@ -203,7 +206,11 @@ def _erase_from_the_database(
     """Delete events from the event log and the history, and return an unsaved `Erasure`.
 
     The result lists what must still be erased from Redis. `positions` maps each event's id to its
-    row id. `labels` are added to the app ids of the tombstone, if one is needed.
+    row id.
+
+    If any of the events had been sent, a tombstone is added: a row that keeps them from being
+    recorded in the history again. The tombstone lists the app ids that the events were sent to.
+    `labels` are added to that list, so that the caller can find the tombstone later.
     """
     store, now = hub.store, hub.store.now()
     recipients = {app_id: list[str]() for app_id in store.delete_events(positions.values())}
@@ -237,10 +244,12 @@ def _erase_in_redis(hub: HubContext, erasure: Erasure, app_id: str, webhook_ids:
 
 
 def _unlogged_events_of_erased_tenants(hub: HubContext, app_id: str, held: set[str]) -> list[str]:
-    """Return the ids, among those in `held`, of erased tenants' events that only Redis still has.
+    """Return the ids of events that are in Redis but not in the database, and must be erased.
 
-    A restore of the database leaves such events. At an endpoint for all tenants, each event's JSON
-    names its tenant.
+    `held` has the ids of the events that Redis holds for the endpoint. Some can be missing from the
+    database after it was restored from a backup. Such an event is returned if its tenant is being
+    erased. The tenant's name is read from the event's JSON, which includes that name when the event
+    is for an endpoint that gets all tenants' events.
     """
     if not (unlogged := held - hub.store.stored_among(held)):
         return []
@@ -286,21 +295,13 @@ def _erase_from_requests(hub: HubContext, positions: Mapping[str, int]) -> dict[
     requests = []
     for request in hub.store.requests_with(erased, lock=True):
         webhook_ids[request.app_id].append(request.webhook_id)
-        requests.append(_without_erased(request, positions, erased))
+        if request.body:
+            kept = attempt_recorder.without_events(
+                request, lambda event: published_id(event) in positions
+            )
+        else:
+            remaining = sum(position not in erased for position in request.positions)
+            kept = request._replace(event_count=remaining, rendered=None)
+        requests.append(kept)
     hub.store.replace_requests(requests, erased)
     return webhook_ids
-
-
-def _without_erased(
-    request: RequestRecord, positions: Mapping[str, int], erased: set[int]
-) -> RequestRecord:
-    """Return a copy of the request without the erased events.
-
-    `positions` maps each erased event's id to its row id, and `erased` is the set of those row ids.
-    """
-    if request.body:
-        return attempt_recorder.without_events(
-            request, lambda event: published_id(event) in positions
-        )
-    remaining = sum(position not in erased for position in request.positions)
-    return request._replace(event_count=remaining, rendered=None)

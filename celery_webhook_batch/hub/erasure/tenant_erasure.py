@@ -1,18 +1,20 @@
 """Starts the erasure of a tenant, and reports its progress.
 
-The call's transaction deletes the tenant's endpoints, plan and usage, withdraws its links, and adds
-a job. `hub/jobs/erasing.py` does the job's pages, which delete everything else. What is written
-under the tenant's name after the call belongs to a new tenant, and is spared.
+`erase_tenant` deletes the tenant's endpoints, plan and usage, revokes its portal links, and adds a
+job, all in one transaction. That job, which `hub/jobs/erasing.py` runs, deletes everything else a
+page at a time. Data that is written under the tenant's name after the call is taken to belong to a
+new tenant, and is not erased.
 
 The job's fields have these meanings:
 
     app_id          The digest of the tenant's name.
     kind            The job's phase. See `JobKind`.
-    since, until    When the call was made, and when its transaction was seen to have committed.
+    since, until    When `erase_tenant` was called, and when its commit was observed.
     total           How many endpoints were deleted.
     in_line         How many events have been erased so far.
-    position, last  The row ids of the last event that was looked at, and of the last at the call.
-    first_position  The row id of the tenant's last audit entry at the call.
+    position        The row id of the last event that the job has looked at.
+    last            The row id of the tenant's newest event when `erase_tenant` was called.
+    first_position  The row id of the tenant's newest audit entry at that time.
 """
 
 import logging
@@ -22,6 +24,7 @@ from datetime import datetime, timedelta, timezone
 from functools import partial
 
 from ...base.text import plural
+from ...errors import WrongState
 from ..context import HubContext, first_line
 from ..endpoints.validation import tenant_argument
 from ..jobs import erasing, selection
@@ -42,7 +45,7 @@ _SMALL = 500
 
 @dataclass(frozen=True)
 class TenantErasure:
-    """How far the erasure of a tenant had got when this object was made."""
+    """The progress of a tenant's erasure, as it was when this object was created."""
 
     tenant: str
     #: How many endpoints were deleted, and how many events have been erased so far.
@@ -56,13 +59,20 @@ class TenantErasure:
     is_finished: bool
     #: While the job waits for late writers, when it will look for the last time.
     last_check_at: datetime | None
+    #: When `erase_tenant` was called, in seconds since the epoch.
+    called_at: float = field(repr=False, compare=False)
     hub: HubContext = field(repr=False, compare=False)
 
     def refreshed(self) -> "TenantErasure":
-        """Return the present progress. Once the job has ended, the counts stay as in this object.
+        """Return a new `TenantErasure` with the present progress.
 
-        After a rollback of the call there is no job either, so the result then means nothing.
+        If the erasure's job has ended, the result is marked as finished. Its counts `endpoints` and
+        `events` are then copied from this object, since the job's row is gone. Raises `WrongState`
+        if the transaction that called `erase_tenant` was rolled back, or has yet to commit.
         """
+        # The call also revoked the tenant's links, and that row outlives the job.
+        if (self.hub.store.links_revoked_until(digest(self.tenant)) or 0) < self.called_at:
+            raise WrongState("Nothing was erased: the call was rolled back, or has yet to commit.")
         return progress(self.hub, self.tenant) or replace(
             self, remaining=Count(0), is_erased=True, is_finished=True, last_check_at=None
         )
@@ -122,7 +132,10 @@ def count_events(hub: HubContext, tenant: str, after: int = 0, through: int = 2*
 
 
 def _start(hub: HubContext, tenant: str) -> Job:
-    """Delete the tenant's endpoints, plan and usage, and add its job or start that job again."""
+    """Delete the tenant's endpoints, plan and usage, and return the job that erases the rest.
+
+    If the tenant is already being erased, the existing job starts again from the beginning.
+    """
     store, key = hub.store, digest(tenant)
     # This also makes a second erasure of the tenant wait, so that there is only one job.
     endpoints = store.lock_for_adding(tenant, to_delete=True)
@@ -135,9 +148,9 @@ def _start(hub: HubContext, tenant: str) -> Job:
     store.delete_standing(tenant)
     earlier = store.lock_job_of(key)
     store.delete_usage(tenant)
-    store.revoke_links(key, time.time())
     last_event, last_entry = (store.last_row_id(table, tenant) for table in ("events", "audit"))
     now = store.now()
+    store.revoke_links(key, now.timestamp())
     job = Job(key, "erase_tenant", now, now, now, tenant=tenant, total=len(app_ids))
     job = replace(job, last=last_event, first_position=last_entry)
     if earlier:
@@ -185,5 +198,6 @@ def _report(hub: HubContext, job: Job) -> TenantErasure:
         is_erased=job.kind != "erase_tenant",
         is_finished=False,
         last_check_at=erasing.last_check_at(hub, job) if job.kind == "await_late" else None,
+        called_at=job.since.timestamp(),
         hub=hub,
     )

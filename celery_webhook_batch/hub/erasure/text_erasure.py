@@ -20,7 +20,7 @@ from ...errors import BufferUnavailable
 from ...runtime.actions import require_known
 from ..context import HubContext
 from ..endpoints.validation import tenant_argument
-from ..records import EndpointScope, Erasure, Tombstone
+from ..records import EndpointScope, Tombstone
 from ..search import search_terms
 from ..tenants import audit
 from . import event_erasure, tombstones
@@ -117,29 +117,19 @@ class _TextErasure:
 
         The counts come from a dry run over all data, and are added to this erasure's report.
         """
-        wider = TextMatches(self._hub, self._found.phrase, None, _EVERYTHING, dry_run=True)
+        found = self._found
+        wider = TextMatches(self._hub, found.phrase, None, _EVERYTHING, dry_run=True)
         everywhere = _TextErasure(self._hub, wider).run()
+        matches = everywhere.history + everywhere.outbox + everywhere.redis + everywhere.left
         # The requests of an endpoint for all tenants are not counted, since they are erased along
         # with the events that they carried.
-        requests = Counter(chain(wider.responses.values(), wider.rendered.values()))
-        matches = everywhere.history + everywhere.outbox + everywhere.redis + everywhere.left
-        matches.update(
-            {
-                app_id: requests[app_id]
-                for app_id in requests.keys() - self._found.all_tenant_app_ids
-            }
+        requested = chain(wider.responses.values(), wider.rendered.values())
+        matches.update(app_id for app_id in requested if app_id not in found.all_tenant_app_ids)
+        found.result.left = Counter(
+            {app_id: count for app_id, count in matches.items() if not found.is_in_scope(app_id)}
         )
-        self._found.result.left = Counter(
-            {
-                app_id: count
-                for app_id, count in matches.items()
-                if not self._found.is_in_scope(app_id)
-            }
-        )
-        self._found.result.left_published = Counter(
-            tenant
-            for tenant in wider.published.values()
-            if self._found.tenant not in (None, tenant)
+        found.result.left_published = Counter(
+            tenant for tenant in wider.published.values() if found.tenant not in (None, tenant)
         )
 
     def _search_event_log(self) -> list[str]:
@@ -166,32 +156,25 @@ class _TextErasure:
         Redis is changed only after the database transaction commits.
         """
         hub, store, began = self._hub, self._hub.store, self._hub.store.now()
-        digests = self._found.take_digests()
         with store.atomic():
             # The tombstone applies until Redis is done, since workers may send these events until
             # then.
             fingerprint = tombstones.fingerprint(self._found.phrase.forms)
-            tombstone = store.add_tombstone(
-                Tombstone(
-                    tombstones.app_ids_of(self._found.scope), fingerprint, began + LONGEST_LAG
-                )
-            )
+            app_ids = tombstones.app_ids_of(self._found.scope)
+            tombstone = store.add_tombstone(Tombstone(app_ids, fingerprint, began + LONGEST_LAG))
             self._history.erase()
             self._record_in_audit_log(set(event_ids))
-            webhook_ids = {
-                app_id: sorted(self._found.webhook_ids[app_id])
-                for app_id in {*self._found.webhook_ids, *digests}
-            }
-            pending = store.add_erasure(Erasure([], webhook_ids, began, digests, tombstone.id))
+            pending = store.add_erasure(self._found.take_erasure(began, tombstone.id))
         # Catch the attempts that workers recorded before they could see the tombstone.
         store.after_commit(partial(self._second_pass, since=began - LONGEST_LAG))
         progress = event_erasure.erase_from_the_log(hub, event_ids, [pending])
         store.after_commit(lambda: setattr(self._found.result, "is_finished", progress.is_finished))
 
     def _record_in_audit_log(self, in_event_log: set[str]) -> None:
-        """Record how much is erased for each tenant and each stored endpoint, without the text.
+        """Add audit entries that say how much was erased, for each tenant and stored endpoint.
 
-        The events whose ids are `in_event_log` are left out, since their deletion records them.
+        The entries do not contain the erased text. `in_event_log` has the ids of events not to
+        count here, because the code that deletes them from the event log writes its own entries.
         """
         found, result = self._found, self._found.result
         in_outbox = Counter(
@@ -200,14 +183,8 @@ class _TextErasure:
         events = result.history + result.outbox + result.redis
         requests = Counter((found.responses | found.rendered).values())
         of_endpoints = (
-            (
-                endpoint,
-                {
-                    "events": events.get(endpoint.app_id),
-                    "requests": requests.get(endpoint.app_id),
-                },
-            )
-            for endpoint in self._hub.store.endpoints({*events, *requests})
+            (stored, {"events": events.get(stored.app_id), "requests": requests.get(stored.app_id)})
+            for stored in self._hub.store.endpoints({*events, *requests})
         )
         of_tenants = ((tenant, {"events": count}) for tenant, count in in_outbox.items())
         audit.record_each(self._hub, "erase", [*of_tenants, *of_endpoints])
@@ -225,14 +202,8 @@ class _TextErasure:
         self._found.webhook_ids.clear()
         with store.long_work(), store.atomic():
             self._history.erase(since)
-        digests = self._found.take_digests()
-        if webhook_ids := {
-            app_id: sorted(self._found.webhook_ids[app_id])
-            for app_id in {*self._found.webhook_ids, *digests}
-        }:
-            event_erasure.erase_from_the_log(
-                self._hub, [], [store.add_erasure(Erasure([], webhook_ids, store.now(), digests))]
-            )
+        if (erasure := self._found.take_erasure(store.now())).webhook_ids:
+            event_erasure.erase_from_the_log(self._hub, [], [store.add_erasure(erasure)])
 
     def _match_outbox_event(self, app_id: str | None, tenant: str | None, event: str) -> bool:
         """Return whether an event in the outbox is to be erased, and if so, add it to the result.

@@ -1,10 +1,10 @@
-"""Finds and erases the text of an erasure in the recorded requests and responses."""
+"""Finds and erases the text given to `erase_text` in the recorded requests and responses."""
 
-from collections.abc import Callable
 from datetime import datetime
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 
+from ...base.paging import pages
 from ..context import HubContext
 from ..history import attempt_recorder
 from ..records import EndpointScope, RequestRecord
@@ -14,7 +14,10 @@ _REQUESTS_AT_ONCE = 200
 
 
 class TextInHistory:
-    """Erases the matches that the history holds, and adds them to `found`."""
+    """Finds and erases a text in the recorded requests and responses, for `erase_text`.
+
+    Each match is also added to `found`.
+    """
 
     def __init__(self, hub: HubContext, found: TextMatches) -> None:
         self._hub, self._found = hub, found
@@ -44,7 +47,7 @@ class TextInHistory:
                 self._carried_tenants_event, matching(EndpointScope(self._found.all_tenant_app_ids))
             ),
         )
-        while page := list(islice(requests, _REQUESTS_AT_ONCE)):
+        for page in pages(requests, _REQUESTS_AT_ONCE):
             changed = list(filter(None, map(self._without_matches, page)))
             for request in changed:
                 self._found.webhook_ids[request.app_id].add(request.webhook_id)
@@ -70,28 +73,23 @@ class TextInHistory:
         The parts are the request's events, and the body that a custom format rendered from them.
         Return `None` if no part contains the text.
         """
-        new = (
-            attempt_recorder.without_events(old, self._history_matcher(old.app_id))
-            if old.body
-            else old._replace(rendered=None)
-        )
-        place = f"Rendered for {old.app_id}"
+        new = old._replace(rendered=None)
+        if old.body:
+            new = attempt_recorder.without_events(old, partial(self._is_erased, old.app_id))
+        # A body that went to an endpoint for all tenants has other tenants' events, so the report
+        # of one tenant's erasure must not quote it.
+        place = f"Rendered for {old.app_id}" if self._found.is_in_scope(old.app_id) else None
         if is_rendered := bool(old.rendered and self._found.matches(old.rendered, place)):
             self._found.note_rendered(old.app_id, old.webhook_id)
         return new if is_rendered or new.event_count < old.event_count else None
 
-    def _history_matcher(self, app_id: str) -> Callable[[str], bool]:
-        """Return a function that says whether a recorded event contains the text to erase.
+    def _is_erased(self, app_id: str, event: str) -> bool:
+        """Return whether an event in the endpoint's history contains the text to erase.
 
-        The function is for the history of the endpoint `app_id`. It also counts the matching events
-        in the erasure's report.
+        `event` is the event's JSON. A match is also counted in the result of the erasure.
         """
-
-        def is_erased(event: str) -> bool:
-            matches = self._found.copy_matches(app_id, place := f"History of {app_id}", event)
-            if matches and self._found.should_count(app_id, event):
-                self._found.result.history[app_id] += 1
-                self._found.add_example(place, event)
-            return matches
-
-        return is_erased
+        matches = self._found.copy_matches(app_id, place := f"History of {app_id}", event)
+        if matches and self._found.should_count(app_id, event):
+            self._found.result.history[app_id] += 1
+            self._found.add_example(place, event)
+        return matches

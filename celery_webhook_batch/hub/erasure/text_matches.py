@@ -1,11 +1,12 @@
-"""Decides what matches the text of an erasure, and collects the matches from every place."""
+"""Decides what matches the text given to `erase_text`, and collects all of the matches."""
 
 from collections import Counter, defaultdict
+from datetime import datetime
 from functools import partial
 
 from ...base.encoding import is_endpoint_id
 from ..context import HubContext
-from ..records import EndpointScope
+from ..records import EndpointScope, Erasure
 from ..search import excerpts, search_terms
 from . import tombstones
 from .findings import Ambiguous, Erased
@@ -43,11 +44,17 @@ class TextMatches:
         #: The app id of each request whose response or rendered body matches, by webhook id.
         self.responses, self.rendered = dict[str, str](), dict[str, str]()
 
-    def take_digests(self) -> dict[str, list[str]]:
-        """Return and forget the hashes of the events to erase from Redis, by app id."""
+    def take_erasure(self, until: datetime, tombstone: int | None = None) -> Erasure:
+        """Return an unsaved `Erasure` that lists the matches which must be erased from Redis.
+
+        This object then forgets the hashes of the matching events, so that a later call does not
+        list them again.
+        """
+        app_ids = {*self.webhook_ids, *self.digests}
+        webhook_ids = {app_id: sorted(self.webhook_ids[app_id]) for app_id in app_ids}
         digests = {app_id: sorted(hashes) for app_id, hashes in self.digests.items()}
         self.digests.clear()
-        return digests
+        return Erasure([], webhook_ids, until, digests, tombstone)
 
     def matches(self, event: str, place: str | None = None) -> bool:
         """Return whether the event contains the text to erase, as whole words.

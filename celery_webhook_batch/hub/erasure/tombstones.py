@@ -55,11 +55,9 @@ def erases(
         if claimed_at <= tombstone.until and covers(tombstone.app_ids, app_id)
         for part in tombstone.fingerprint.split(",")
     ]
-    return (
-        (lambda event: any(_matches(event, fingerprint) for fingerprint in fingerprints))
-        if fingerprints
-        else None
-    )
+    if not fingerprints:
+        return None
+    return lambda event: any(_matches(event, fingerprint) for fingerprint in fingerprints)
 
 
 def _matches(event: str, fingerprint: str) -> bool:

@@ -1,7 +1,7 @@
-"""Does one page of a job that queues or dismisses an endpoint's events.
+"""Processes one page of a job that queues or dismisses an endpoint's events.
 
-A page is done under the lock of the endpoint's row, and an endpoint's jobs run in the order in
-which they were started. So two jobs never take the same event.
+The endpoint's row is locked while a page is processed, and an endpoint's jobs run in the order in
+which they were started. So two jobs never queue or dismiss the same event.
 """
 
 from dataclasses import replace
@@ -31,15 +31,16 @@ def advance(hub: HubContext, job: Job) -> Job | None:
             return None
         advanced = apply(hub, job, endpoints[0], selection.next_page(hub, job, endpoints[0]))
         if advanced:
-            store.save_progress(advanced)
+            store.save_job(advanced)
         return advanced
 
 
 def apply(hub: HubContext, job: Job, endpoint: EndpointRecord, page: ChosenEvents) -> Job | None:
-    """Change a page's deliveries, and return the job with its new progress, which is not saved.
+    """Queue or dismiss the events in `page`, and return the job with its new progress.
 
-    The caller must have locked the endpoint's row. Return `None`, having changed nothing, if a row
-    of the page is locked or has changed since it was selected.
+    The caller must have locked the endpoint's row, and must save the returned job. Return `None`,
+    having changed nothing, if another transaction has locked a row of the page, or if such a row
+    has changed since it was selected.
     """
     store, now = hub.store, hub.store.now()
     # An old snapshot may hide a delivery, and a backfill would then add a second one.
@@ -50,14 +51,14 @@ def apply(hub: HubContext, job: Job, endpoint: EndpointRecord, page: ChosenEvent
     if job.kind == "dismiss":
         store.give_up_candidates(page.taken, "dismissed")
     else:
-        # A job knows its deliveries by a time that is not before its own, whatever the clocks say.
         series_of = partial(staleness.series_of, hub.settings, job.app_id)
+        # A job counts the deliveries that were queued from its `created_at` on, so this worker's
+        # clock must not give them an earlier time.
         store.queue_candidates(job.app_id, page.taken, max(now, job.created_at), series_of)
         store.delete_candidates(page.dropped)
         for state in STALE:
-            store.give_up_candidates(
-                [key for key, own in page.marked.items() if own == state], state
-            )
+            marked = [event for event, new_state in page.marked.items() if new_state == state]
+            store.give_up_candidates(marked, state)
     if page.has_withheld:
         # These events stay unsent, for a recovery job after an upgrade. If the endpoint went on
         # catching up, its newer events would wait behind them for ever.
@@ -73,7 +74,7 @@ def apply(hub: HubContext, job: Job, endpoint: EndpointRecord, page: ChosenEvent
 
 
 def _final_total(hub: HubContext, job: Job) -> int:
-    """Return how many events a job that has just finished was for."""
+    """Return the total number of events to report for a job that has just finished."""
     if job.total or job.is_exact or job.kind == "dismiss":
         return job.in_line
     # The job was never counted, so an overlapping job may have queued some of its events.

@@ -33,5 +33,5 @@ def advance(hub: HubContext, job: Job) -> Job | None:
             store.delete_job(job)
             return None
         job = replace(job, in_line=job.in_line + rows, advanced_at=store.now())
-        store.save_progress(job)
+        store.save_job(job)
         return job

@@ -31,6 +31,7 @@ def run_maintenance(hub: HubContext, prune_until: float) -> None:
     Pruning comes last, and stops at about `prune_until`, which is a `time.monotonic()` value.
     """
     steps: dict[str, Callable[[HubContext], object]] = {
+        "save the database's token and identity": adoption.keep_up_to_date,
         "apply changes to endpoints": redis_sync.sync_pending,
         "finish erasing events": event_erasure.finish_pending,
         "save the results of stopped endpoints": _save_results_of_held_endpoints,
@@ -46,16 +47,15 @@ def run_maintenance(hub: HubContext, prune_until: float) -> None:
         "sample the backlog": timeline.record_if_due,
         "prune the history": partial(_prune, deadline=prune_until),
     }
-    is_copy = (
-        _run_step(hub, "check that the database is no copy", adoption.keep_up_to_date) is False
-    )
-    # These steps lead to requests, or to mails and signals about endpoints.
+    # These steps lead to requests, or to mails and signals about endpoints. They are left out for a
+    # copy of the database, and also if the check for a copy fails.
     towards_customers = (
         *(incidents.disable_long_failing, incidents.delete_gone_hooks),
         *(_wake_waiting_endpoints, notices.look_for_due),
     )
+    is_original = _run_step(hub, "check that the database is no copy", _is_original)
     for name, step in steps.items():
-        if not (is_copy and step in towards_customers):
+        if is_original or step not in towards_customers:
             _run_step(hub, name, step)
 
 
@@ -68,11 +68,16 @@ def _run_step(hub: HubContext, name: str, step: Callable[[HubContext], object]) 
         return None
 
 
+def _is_original(hub: HubContext) -> bool:
+    return adoption.why_held_now(hub) is None
+
+
 def _save_results_of_held_endpoints(hub: HubContext) -> None:
     """Save the delivery results that Redis holds for endpoints to which nothing may be sent.
 
-    A worker saves the results after each flush. If the worker stops first, the endpoint's next
-    flush makes up for that, but these endpoints get no flush.
+    A worker saves the results to the database after each flush. If the worker dies before that, the
+    endpoint's next flush saves them. But an endpoint that is paused, for example, gets no next
+    flush.
     """
     window, save = hub.runtime.window, partial(waiting_deliveries.save_results, hub)
     for app_ids in pages(filter(hub.runtime.routes.hub_of, hub.store.app_ids("held"))):
@@ -90,21 +95,16 @@ def _wake_waiting_endpoints(hub: HubContext) -> None:
     runtime = hub.runtime
     waiting = list(filter(runtime.routes.hub_of, hub.store.app_ids("waiting")))
     # An endpoint that already has a flush needs no other, since every flush reads the database.
-    app_ids = runtime.schedule.unscheduled_apps(waiting)
-    for start in range(0, len(app_ids), _NOTIFICATIONS_AT_ONCE):
-        runtime.dispatch_flushes(
-            runtime.window.notify_waiting(
-                app_ids[start : start + _NOTIFICATIONS_AT_ONCE], is_running=True
-            )
-        )
+    for app_ids in pages(runtime.schedule.unscheduled_apps(waiting), _NOTIFICATIONS_AT_ONCE):
+        runtime.dispatch_flushes(runtime.window.notify_waiting(app_ids, is_running=True))
 
 
 def _prune(hub: HubContext, deadline: float) -> None:
     """Delete expired rows page by page, until none are left or the time is up.
 
     `deadline` is the `time.monotonic()` value at which to stop, but at least one second is allowed.
-    The tables take turns, so that a table with many expired rows does not delay the others. The
-    merging of new rows of usage takes its turns among them.
+    The tables take turns, so that a table with many expired rows does not delay the others. Merging
+    the new rows of usage counts gets a turn too, as if it were one more table.
     """
     store, settings, now = hub.store, hub.settings, hub.store.now()
     pruners = deque[Callable[[], bool]](

@@ -1,15 +1,18 @@
-"""Prunes each request and each event when its tenant's `history_days` are over.
+"""Prunes each request and each event once it is older than its tenant's `history_days`.
 
-The setting and the plans together have a few distinct lengths, such as 3, 30 and 90 days. Whatever
-is older than the longest is pruned without a look at its tenant. With no plans, that is all.
+The setting `history_days` and the tenants' plans together give a few distinct retention periods,
+such as 3, 30 and 90 days. A row that is older than the longest period is pruned without looking up
+its tenant. If no plan sets a period, nothing more is needed.
 
-Each shorter length has a *walk* through the rows in the order of their age. As rows reach that age,
-the walk prunes those whose tenants keep them no longer, and passes over the others. The database
-stores how far each walk has come. So a row is read once for each length up to its own, and a row
-that a long plan keeps is never written.
+Each shorter period has a *walk*, which reads the rows from oldest to newest. The walk for 3 days,
+for example, reads each row when it becomes 3 days old. It prunes the row if the tenant keeps at
+most 3 days of history, and otherwise skips it. The database stores how far each walk has come. So
+the walks read a row of a 30-day tenant twice, after 3 days and after 30, and never write to a row
+that they skip.
 
-A walk does not turn back. So when a tenant's days change, a *review* goes once through the history
-of that tenant alone, and prunes what the walk for the new length has already passed over.
+A walk never returns to a row that it has skipped. So when a tenant's `history_days` change, a
+*review* goes once through that tenant's history. It prunes the rows that are too old for the new
+period, but that the walk for that period has already skipped.
 
 Each function that `pruners` returns does one page of work, and returns whether to call it again.
 """
@@ -63,10 +66,13 @@ def _in_order(requests: "_Walk", events: "_Walk") -> bool:
 
 
 class _Days:
-    """Looks up for how many days rows are kept, and remembers the answers for one round.
+    """Looks up how many days of history each tenant keeps, and caches the answers.
 
-    A plan may change during the round. The review that follows a change reaches at least as far as
-    this round's walks, so nothing is missed. A walk looks the days up afresh before it deletes.
+    An instance lasts for one round of maintenance. A tenant's plan may change during the round, but
+    an outdated answer does no harm. If the cached number is too high, some old rows are skipped.
+    Those are pruned later, because every change of `history_days` starts a new pass over the
+    tenant's history. If the number is too low, no row is lost, because `_Walk` looks the number up
+    again just before it deletes.
     """
 
     def __init__(self, hub: HubContext) -> None:
@@ -74,14 +80,18 @@ class _Days:
         self._of_tenants, self._of_endpoints = dict[str, int](), dict[str, int]()
 
     def of_tenants(self, tenants: Collection[str]) -> dict[str, int]:
-        """Return a mapping that has the days of at least these tenants."""
+        """Return how many days of history each tenant keeps. The result may have more tenants."""
         unknown = {tenant for tenant in tenants if tenant not in self._of_tenants}
-        planned = self._store.history_days_of(unknown)
-        self._of_tenants |= {tenant: planned.get(tenant) or self._default for tenant in unknown}
+        self._of_tenants |= dict.fromkeys(unknown, self._default)
+        for tenant, standing in self._store.standings(unknown).items():
+            self._of_tenants[tenant] = standing.plan.history_days or self._default
         return self._of_tenants
 
     def of_endpoints(self, app_ids: Collection[str]) -> dict[str, int]:
-        """Return a mapping that has the days for the requests to at least these endpoints."""
+        """Return for how many days each endpoint's requests are kept, by app id.
+
+        The result may also have endpoints that were looked up earlier.
+        """
         unknown = {app_id for app_id in app_ids if app_id not in self._of_endpoints}
         tenants = self._store.tenants_of_endpoints(unknown)
         days = self.of_tenants(tenants.values())
@@ -93,9 +103,11 @@ class _Days:
 
 
 class _Walk:
-    """Prunes, in the order of their age, a table's rows that have outlived a plan of `days` days.
+    """Prunes one table for the tenants that keep at most `days` days of history.
 
-    An instance lasts for one round of maintenance, and starts where the last round saved its place.
+    It reads the rows that are older than `days` days, oldest first, and passes over those of
+    tenants that keep more. An instance lasts for one round of maintenance, and starts where the
+    last round saved its place.
     """
 
     def __init__(
@@ -136,7 +148,10 @@ class _Walk:
         self._is_over = not rows
 
     def _due_among(self, owners: dict[int, str], days_of: _Days) -> dict[int, str]:
-        """Return the rows, among these, whose owners keep them no longer than this walk's days."""
+        """Return the items of `owners` whose rows are to be kept for at most `self._days` days.
+
+        `owners` maps each row id to the event's tenant, or to the request's app id.
+        """
         look_up = days_of.of_tenants if self._table == "events" else days_of.of_endpoints
         days = look_up(owners.values())
         return {pk: owner for pk, owner in owners.items() if days[owner] <= self._days}
@@ -150,7 +165,10 @@ class _Walk:
 
 
 def _review_changed_plans(hub: HubContext) -> bool:
-    """Do one page each of the few reviews that have waited longest."""
+    """Prune one page of history for each of a few tenants whose `history_days` have changed.
+
+    The tenants that have waited longest go first. Return whether any page was done.
+    """
     store, has_worked = hub.store, False
     for tenant in store.due_reviews(_REVIEWS_IN_A_TURN):
         with store.atomic():
@@ -162,7 +180,11 @@ def _review_changed_plans(hub: HubContext) -> bool:
 
 
 def _review_a_page(hub: HubContext, review: Review) -> None:
-    """Prune some of the tenant's old requests or, once there are none, go on with its events."""
+    """Prune one page of the history of a tenant whose `history_days` have changed.
+
+    The tenant's old requests are pruned first. Once none are left, each call goes through one page
+    of its events.
+    """
     store, now, tenant = hub.store, hub.store.now(), review.tenant
     cutoff = now - timedelta(days=review.history_days or hub.settings.history_days)
     position: int | None = review.position

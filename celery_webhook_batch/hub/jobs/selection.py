@@ -1,4 +1,4 @@
-"""Chooses the events that a job takes next. Nothing is changed here."""
+"""Selects the events that a job will queue or dismiss next. This module only reads."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -20,7 +20,10 @@ _ROWS_IN_A_COUNT, _BYTES_IN_A_COUNT = 20_000, 4 * 2**20
 
 
 class ChosenEvents(NamedTuple):
-    """What a job does with its events from its cursor through the position `through`."""
+    """A job's next events, grouped by what the job will do with them.
+
+    They are the events after the job's cursor, up to and including the row id `through`.
+    """
 
     #: The events to queue or to dismiss, oldest first.
     taken: list[Candidate]
@@ -37,9 +40,11 @@ class ChosenEvents(NamedTuple):
 
     @property
     def marked(self) -> dict[Candidate, State]:
-        """The stale events whose deliveries get that state.
+        """The events whose deliveries the job will mark, each with its state: outdated or expired.
 
-        A delivered event stays delivered, and a backfill adds no delivery for a stale event.
+        Two kinds of outdated or expired event are left out. An event that was already delivered
+        keeps the state `delivered`. An event with no delivery to the endpoint has nothing to mark,
+        because a backfill adds no delivery for such an event.
         """
         stale = self.stale.items()
         return {event: state for event, state in stale if event.state not in ("", "delivered")}
@@ -67,14 +72,19 @@ class ChosenEvents(NamedTuple):
         )
 
     def count(self, job: Job) -> Count:
-        """Count the events to send. The count is a lower bound unless the job ends with them."""
+        """Count the selected events that will be sent.
+
+        The count is marked as exact only if the selection reaches the end of the job, and the count
+        is at most `MOST_COUNTED`. Otherwise it is a lower bound.
+        """
         count = len(self.taken) - len(self._replaced(self.taken))
         return Count(min(count, MOST_COUNTED), self.through >= job.last and count <= MOST_COUNTED)
 
     def _replaced(self, events: list[Candidate]) -> set[Candidate]:
-        """Return those of the events, which are oldest first, that a later one of them replaces."""
+        """Return the events that a later event in this list replaces. The list is oldest first."""
         in_series = [event for event in events if event in self.series]
-        return set(in_series).difference({self.series[key]: key for key in in_series}.values())
+        latest = {self.series[event]: event for event in in_series}
+        return set(in_series).difference(latest.values())
 
 
 def next_page(hub: HubContext, job: Job, endpoint: EndpointRecord) -> ChosenEvents:
@@ -82,7 +92,10 @@ def next_page(hub: HubContext, job: Job, endpoint: EndpointRecord) -> ChosenEven
 
 
 def look_ahead(hub: HubContext, job: Job, endpoint: EndpointRecord) -> ChosenEvents:
-    """Select as many of the job's remaining events as a caller has time to count."""
+    """Select the job's remaining events so that they can be counted.
+
+    Only a limited number of rows and bytes is read, because a caller is waiting for the count.
+    """
     return _select(hub, job, endpoint, _ROWS_IN_A_COUNT, _BYTES_IN_A_COUNT)
 
 

@@ -27,7 +27,10 @@ PeriodKind = Literal["recover", "backfill"]
 def send_period(
     hub: HubContext, app_id: str, kind: PeriodKind, period: Period, *, everything: bool = False
 ) -> Job:
-    """Start a job that sends a period's events to an enabled endpoint. No pause is ended."""
+    """Start a job that sends a period's events to an enabled endpoint.
+
+    If the endpoint is paused, it stays paused.
+    """
     with hub.store.long_work(), hub.store.atomic():
         endpoint = require_enabled(lock_endpoint(hub, app_id))
         since, until = period
@@ -53,11 +56,16 @@ def catch_up(hub: HubContext, endpoint: EndpointRecord) -> Job:
 
 
 def queue_late_commits(hub: HubContext, app_id: str) -> bool:
-    """Queue the events that were recorded as not sent although their endpoint has caught up.
+    """Queue the events that an endpoint's catch-up missed because they were committed late.
 
-    The transaction of such an event found the endpoint disabled, and committed after the catch-up.
-    Return whether anything was tried. Nothing is while the endpoint has an unfinished job, which
-    may be about to take the same events, or while another transaction has locked the endpoint.
+    A catch-up is the job that sends what an endpoint missed while it was disabled. It can overlook
+    an event as follows. A publishing transaction finds the endpoint disabled, and records its event
+    as `not_sent`. The endpoint is then enabled, and the catch-up runs before that transaction
+    commits.
+
+    Return whether this call tried to queue such events. It does not try while the endpoint has an
+    unfinished job, which may be about to queue the same events, or while another transaction has
+    locked the endpoint.
     """
     store = hub.store
     if store.unfinished_jobs([app_id]):
@@ -74,7 +82,8 @@ def dismiss_all(hub: HubContext, app_id: str, *, waiting: bool) -> Job:
     """Start a job that dismisses the endpoint's events that are set aside or were not sent.
 
     With `waiting`, the job also dismisses the waiting events, and the endpoint's unfinished jobs
-    queue no more events. Without it, raise `WrongState` while a job is queueing the same events.
+    are ended, so that they queue no more events. Without `waiting`, raise `WrongState` if an
+    unfinished `recover` or `catch_up` job is queueing the endpoint's missed events.
     """
     store = hub.store
     if waiting and store.sees_a_snapshot():
@@ -92,9 +101,7 @@ def dismiss_all(hub: HubContext, app_id: str, *, waiting: bool) -> Job:
         audit.record(hub, endpoint, "dismiss_all", waiting=waiting or None)
         for job in earlier_jobs:  # End the jobs that the new job overrules or takes over.
             if waiting or (job.kind == "dismiss" and not job.everything):
-                store.save_progress(
-                    replace(job, position=job.last, total=job.in_line, is_exact=True)
-                )
+                store.save_job(replace(job, position=job.last, total=job.in_line, is_exact=True))
         job = _start(hub, _new_job(hub, endpoint, "dismiss", everything=waiting), endpoint)
         if waiting and job.id and not endpoint.polls:
             event_erasure.remove_dismissed_from_redis(hub, app_id)
@@ -108,7 +115,10 @@ def _new_job(
     period: Period | None = None,
     everything: bool = False,
 ) -> Job:
-    """Return an unsaved job whose range covers its events. With no events, it is finished."""
+    """Return a new, unsaved job, with the range of event row ids that it must go through.
+
+    If there is no event for the job, the returned job is already finished.
+    """
     now = hub.store.now()
     since, until = period or (now, now)
     job = Job(endpoint.app_id, kind, since, until, now, everything, endpoint.tenant)
@@ -131,10 +141,11 @@ def _start_sending(hub: HubContext, job: Job, endpoint: EndpointRecord) -> Job:
 
 
 def _start(hub: HubContext, job: Job, endpoint: EndpointRecord, *, is_shown: bool = True) -> Job:
-    """Count a new job's events, do its first page, save the job, and return it.
+    """Count a new job's events, process its first page, save the job, and return it.
 
-    The caller must have locked the endpoint's row. A job that is finished at once is saved only if
-    it took any event and `is_shown`, since its row then serves only to show its progress.
+    The caller must have locked the endpoint's row. A job that its first page finishes leaves no
+    work for the workers, so the only reason to save it is to show people its result. Such a job is
+    saved only if it had any events and `is_shown` is true.
     """
     store = hub.store
     if job.is_finished:
@@ -166,7 +177,10 @@ def _start(hub: HubContext, job: Job, endpoint: EndpointRecord, *, is_shown: boo
 
 
 def _covers(earlier: Job, job: Job) -> bool:
-    """Return whether both jobs are catch-ups, and the earlier will do all the new job's work."""
+    """Return whether `earlier` will do all the work of `job`, so that `job` is not needed.
+
+    That is only ever so if both jobs are of the kind `catch_up`.
+    """
     return (
         earlier.kind == job.kind == "catch_up"
         and earlier.position <= job.position

@@ -167,10 +167,8 @@ def assess(hub: HubContext, endpoints: Sequence[EndpointFacts], *, staff: bool) 
         not_sent = progress.not_sent(hub, app_ids)
     healths = []
     for endpoint in endpoints:
-        live, stored_counts = (
-            live_statuses.get(endpoint.app_id),
-            delivery_counts.get(endpoint.app_id, DeliveryCounts()),
-        )
+        live = live_statuses.get(endpoint.app_id)
+        stored_counts = delivery_counts.get(endpoint.app_id, DeliveryCounts())
         is_counted = endpoint.app_id in not_sent
         counts = (
             _poller_health(hub, endpoint, stored_counts)
@@ -192,10 +190,10 @@ def assess(hub: HubContext, endpoints: Sequence[EndpointFacts], *, staff: bool) 
 
 
 def _standings(hub: HubContext, endpoints: Sequence[EndpointFacts]) -> dict[str, Standing]:
-    """Return the standing that applies to each endpoint, by app id.
+    """Return the plan and the suspension of each endpoint's tenant, by app id.
 
-    The standings are read from the database, since Django's models do not have them. If that fails,
-    the endpoints' own are returned.
+    They are read from the database, because an endpoint that is a Django model does not carry them.
+    If the database is unavailable, each endpoint's `standing` attribute is used instead.
     """
     tenants = {endpoint.app_id: endpoint.tenant_of_events or "" for endpoint in endpoints}
     with suppress(DatabaseUnavailable), hub.translating_errors():
@@ -207,10 +205,11 @@ def _standings(hub: HubContext, endpoints: Sequence[EndpointFacts]) -> dict[str,
 def _with_suspension(
     health: Health, endpoint: EndpointFacts, standing: Standing, staff: bool
 ) -> Health:
-    """Return the health of a suspended tenant's endpoint, given its health apart from that.
+    """Return `health`, changed to show that the endpoint's tenant is suspended.
 
-    A disabled endpoint keeps its state, since its new events do not wait. The explanation also
-    names a stop of the endpoint's own, which outlasts the suspension.
+    The state becomes "suspended", which tells the reader that new events wait. A disabled endpoint
+    stays "disabled", since it misses new events. If the endpoint is also paused, gone or
+    unverified, the explanation says so, because ending the suspension will not restart it.
     """
     why = describe_suspension(standing)
     if staff:
@@ -259,7 +258,11 @@ def _describe_longest_wait(seconds: float) -> str:
 
 
 def poller_state(endpoint: EndpointFacts, stored_counts: DeliveryCounts, now: datetime) -> str:
-    """Return "unpolled", "late" or "healthy" for a polling endpoint that nothing has stopped."""
+    """Return the state of an endpoint that polls, and is not paused, disabled or suspended.
+
+    The state is "unpolled" if the endpoint has never polled, "late" if an event has waited for more
+    than a day, and otherwise "healthy".
+    """
     if not endpoint.polled_at:
         return "unpolled"
     waited = (now - (stored_counts.waiting_since or now)).total_seconds()
@@ -300,35 +303,44 @@ def _diagnose(
     `baseline` has the counts of events. `live` is the endpoint's status from Redis, or `None` if
     that could not be read or the endpoint polls.
     """
+    health = (
+        _as_stopped(hub, endpoint, live, baseline, staff)
+        or _as_unverified(hub, endpoint, baseline, staff)
+        or _as_failing_or_late(hub, endpoint, live, baseline, staff)
+    )
+    return health._replace(is_held_by_staff=is_held_by_staff(endpoint)) if health else baseline
+
+
+def _explained(baseline: Health, state: str, why: str, what_next: str) -> Health:
+    return baseline._replace(state=state, why=why, what_next=what_next)
+
+
+def _describe_failure(error: str, staff: bool) -> str:
+    shown = error if staff else for_customers(error)
+    return tr("The last attempt failed: {error}.", error=shown.rstrip("."))
+
+
+def _as_stopped(
+    hub: HubContext, endpoint: EndpointFacts, live: AppStatus | None, baseline: Health, staff: bool
+) -> Health | None:
+    """Return the health of an endpoint that is disabled, paused or gone, or else `None`."""
     pause = endpoint.stop or (live and _stop_in_redis(hub, live))
-    is_held = is_held_by_staff(endpoint)
-
-    def health(state: str, why: str, what_next: str) -> Health:
-        return baseline._replace(
-            state=state, why=why, what_next=what_next, is_held_by_staff=is_held
-        )
-
-    def describe_failure(error: str) -> str:
-        shown = error if staff else for_customers(error)
-        return tr("The last attempt failed: {error}.", error=shown.rstrip("."))
-
     if not endpoint.enabled:
-        why = tr(
-            "This endpoint was disabled by {who}.", who=_actor_name(endpoint.disabled_by, staff)
-        )
+        who = _actor_name(endpoint.disabled_by, staff)
+        why = tr("This endpoint was disabled by {who}.", who=who)
         if endpoint.disabled_reason:
             why = endpoint.disabled_reason if staff else _why_disabled(endpoint)
         what_next = tr(
             "New events are not sent. They can be sent when the endpoint is enabled again."
         )
-        return health("disabled", why, what_next)
+        return _explained(baseline, "disabled", why, what_next)
     if pause == "operator":
         why = tr("This endpoint was paused by {who}.", who=_actor_name(endpoint.paused_by, staff))
-        what_next = tr("New events are kept, and are sent in order once the endpoint is resumed.")
-        unverified = tr("This endpoint gets no event until its URL is verified.")
-        return health(
-            "paused", why, sentences(what_next, unverified if endpoint.is_unverified else "")
+        what_next = sentences(
+            tr("New events are kept, and are sent in order once the endpoint is resumed."),
+            tr("This endpoint gets no event until its URL is verified.") * endpoint.is_unverified,
         )
+        return _explained(baseline, "paused", why, what_next)
     if pause == "gone":
         why = tr("This endpoint answered 410 Gone, which asks for no more requests.")
         if guide(hub.settings, endpoint.format_name).body == "chat":
@@ -336,13 +348,17 @@ def _diagnose(
         what_next = tr(
             "New events are kept, and are sent in order once the endpoint is resumed or changed."
         )
-        return health("gone", why, what_next)
-    if endpoint.polls and endpoint.last_error:
-        return health(
-            "late",
-            sentences(baseline.why, describe_failure(endpoint.last_error)),
-            tr(_EVENTS_ARE_KEPT),
-        )
+        return _explained(baseline, "gone", why, what_next)
+    return None
+
+
+def _as_unverified(
+    hub: HubContext, endpoint: EndpointFacts, baseline: Health, staff: bool
+) -> Health | None:
+    """Return the health of an endpoint whose URL awaits approval or a challenge, or else `None`."""
+    if not endpoint.is_unverified:
+        return None
+    baseline = baseline._replace(is_stuck=False, stuck_webhook_id=None)
     if verification.needs_approval(hub.settings, endpoint):
         why = tr(
             "This endpoint gets no events until our staff approve its URL, since this service "
@@ -353,64 +369,54 @@ def _diagnose(
             remedy = tr("Ask our staff to approve the URL.")
         if staff:
             remedy = "Waive the verification, or add its host to webhook_batch_verified_hosts."
-        return health("unverified", why, sentences(remedy, tr(_EVENTS_ARE_KEPT)))._replace(
-            is_stuck=False, stuck_webhook_id=None
-        )
-    if endpoint.is_unverified:
-        why = tr(
-            "This endpoint gets no events until its URL has answered a verification challenge."
-        )
-        wait = (endpoint.challenge_due_at - hub.store.now()).total_seconds()
-        next_challenge = tr(
-            "The challenge is sent again in about {time}.",
-            time=format_duration(max(wait, hub.settings.recovery_interval)),
-        )
-        what_next = sentences(
-            next_challenge,
-            tr("New events are kept, and are sent in order once the URL is verified."),
-        )
-        return health(
-            "unverified",
-            sentences(why, endpoint.last_error and describe_failure(endpoint.last_error)),
-            what_next,
-        )._replace(is_stuck=False, stuck_webhook_id=None)
+        return _explained(baseline, "unverified", why, sentences(remedy, tr(_EVENTS_ARE_KEPT)))
+    why = sentences(
+        tr("This endpoint gets no events until its URL has answered a verification challenge."),
+        endpoint.last_error and _describe_failure(endpoint.last_error, staff),
+    )
+    wait = (endpoint.challenge_due_at - hub.store.now()).total_seconds()
+    wait_text = format_duration(max(wait, hub.settings.recovery_interval))
+    what_next = sentences(
+        tr("The challenge is sent again in about {time}.", time=wait_text),
+        tr("New events are kept, and are sent in order once the URL is verified."),
+    )
+    return _explained(baseline, "unverified", why, what_next)
+
+
+def _as_failing_or_late(
+    hub: HubContext, endpoint: EndpointFacts, live: AppStatus | None, baseline: Health, staff: bool
+) -> Health | None:
+    """Return the health of a running endpoint that is failing or delayed, or else `None`."""
+    are_kept, error = tr(_EVENTS_ARE_KEPT), endpoint.last_error
+    if endpoint.polls and error:
+        why = sentences(baseline.why, _describe_failure(error, staff))
+        return _explained(baseline, "late", why, are_kept)
     if not is_endpoint_id(endpoint.app_id):
-        why = tr(
-            "There is a problem: {problem}.",
-            problem=statuses.MISNAMED if staff else tr(SENDER_PROBLEM),
-        )
+        problem = statuses.MISNAMED if staff else tr(SENDER_PROBLEM)
+        why = tr("There is a problem: {problem}.", problem=problem)
         what_next = tr("New events are kept, and are sent in order once the problem is fixed.")
-        return health("failing", why, what_next)
-    if live and live.last_error and live.attempts and live.refused_event:
-        cause = tr("One event seems to be the cause, and later ones wait behind it.")
-        what_next = sentences(
-            _describe_next_attempt(live), _describe_refusal_check(hub.settings, endpoint)
-        )
-        return health(
-            "failing", sentences(describe_failure(live.last_error), cause), what_next
-        )._replace(refuses_one_event=True, refused_event_id=published_id(live.refused_event))
+        return _explained(baseline, "failing", why, what_next)
     if live and live.last_error:
+        why, next_attempt = _describe_failure(live.last_error, staff), _describe_next_attempt(live)
+        if live.attempts and live.refused_event:
+            cause = tr("One event seems to be the cause, and later ones wait behind it.")
+            what_next = sentences(next_attempt, _describe_refusal_check(hub.settings, endpoint))
+            return _explained(baseline, "failing", sentences(why, cause), what_next)._replace(
+                refuses_one_event=True, refused_event_id=published_id(live.refused_event)
+            )
         state = "failing" if live.attempts or endpoint.failing_since else "late"
-        return health(
-            state,
-            describe_failure(live.last_error),
-            sentences(_describe_next_attempt(live), tr(_EVENTS_ARE_KEPT)),
-        )
+        return _explained(baseline, state, why, sentences(next_attempt, are_kept))
     if not live and endpoint.failing_since:
-        error = endpoint.last_error
-        why = describe_failure(error) if error else tr("Requests to this endpoint are failing.")
-        return health("failing", sentences(why, tr(_NO_LIVE_STATUS)), tr(_EVENTS_ARE_KEPT))
-    if (
-        endpoint.failing_since
-        and endpoint.last_error
-        and endpoint.wants_any(hub.settings.lifetimes)
-    ):
+        why = tr("Requests to this endpoint are failing.")
+        why = _describe_failure(error, staff) if error else why
+        return _explained(baseline, "failing", sentences(why, tr(_NO_LIVE_STATUS)), are_kept)
+    if endpoint.failing_since and error and endpoint.wants_any(hub.settings.lifetimes):
         # The events of the failed request have expired, so Redis no longer knows of the failure.
         what_next = tr("The next event is sent as usual.")
-        return health("failing", describe_failure(endpoint.last_error), what_next)
+        return _explained(baseline, "failing", _describe_failure(error, staff), what_next)
     if live and (live.oldest_age or 0) > LATE_AFTER:
-        return health("late", _describe_longest_wait(live.oldest_age or 0), tr(_EVENTS_ARE_KEPT))
-    return baseline
+        return _explained(baseline, "late", _describe_longest_wait(live.oldest_age or 0), are_kept)
+    return None
 
 
 def _stop_in_redis(hub: HubContext, live: AppStatus) -> str | None:

@@ -128,8 +128,9 @@ def _apply_report(
 ) -> EndpointRecord:
     """Return the endpoint's record, updated from a worker's report on its latest requests.
 
-    `is_drained` means that no event is waiting for the endpoint, in Redis or in the database, and
-    that none can have expired.
+    `is_drained` means that no event is waiting for the endpoint, in Redis or in the database. The
+    endpoint then stops counting as failing. Pass false if the endpoint subscribes to an event type
+    that expires, since its backlog can become empty while it is still down.
     """
     seen, error, new = report.endpoint, report.condition.error, old
     if old.is_unverified or old.polls:
@@ -195,26 +196,33 @@ def disable_long_failing(hub: HubContext) -> None:
     """Disable each endpoint that has been failing or silent for the last `history_days` days.
 
     A polling endpoint is silent while its customer fetches no events. Any other endpoint is silent
-    while its URL has not passed verification. The time of a suspension does not count.
+    while its URL has not passed verification. Time during which the tenant was suspended does not
+    count toward those days.
     """
     days = hub.settings.history_days
     cutoff = hub.store.now() - timedelta(days=days)
-    overdue = hub.store.failing_before(cutoff)[:_MAX_PER_ROUND]
-    if not overdue:
+    if not (overdue := hub.store.failing_before(cutoff)):
         return
     errors = {
         condition.app_id: condition.error for condition in hub.runtime.window.conditions(overdue)
     }
+
+    def reason_to_disable(endpoint: EndpointRecord) -> str:
+        if endpoint.silent_since and endpoint.silent_since < cutoff:
+            cause = "It did not poll" if endpoint.polls else "Its URL was not verified"
+            return f"{cause} for {days} days."
+        error = errors.get(endpoint.app_id) or (endpoint.gone_at and endpoint.last_error)
+        if error and endpoint.failing_since and endpoint.failing_since < cutoff:
+            return f"It failed for {days} days. The last error was: {printable(error)}"
+        return ""
+
+    # An endpoint whose failed events have expired is spared, and stays overdue. It must not take
+    # up a place in the round.
+    app_ids = [row.app_id for row in hub.store.endpoints(overdue) if reason_to_disable(row)]
     revisions = []
     with hub.store.atomic():
-        for old in hub.store.lock_endpoints(overdue, wait=False):
-            error, reason = errors.get(old.app_id) or (old.gone_at and old.last_error), ""
-            if old.silent_since and old.silent_since < cutoff:
-                cause = "It did not poll" if old.polls else "Its URL was not verified"
-                reason = f"{cause} for {days} days."
-            elif error and old.failing_since and old.failing_since < cutoff:
-                reason = f"It failed for {days} days. The last error was: {printable(error)}"
-            if reason and old.enabled and not old.is_suspended:
+        for old in hub.store.lock_endpoints(app_ids[:_MAX_PER_ROUND], wait=False):
+            if (reason := reason_to_disable(old)) and old.enabled and not old.is_suspended:
                 fields = {"enabled": False, "disabled_reason": reason}
                 revisions.append((old, apply_fields(hub, old, fields)))
         _save_and_queue_mails(hub, revisions, {})

@@ -7,14 +7,6 @@ from ...base.text import name_list
 from ..context import HubContext
 
 
-def malformed_app_ids(hub: HubContext) -> list[str]:
-    """Return the stored app ids that are not "ep_" and 32 hex digits.
-
-    Only a write that bypassed validation can have stored such an id.
-    """
-    return [app_id for app_id in hub.store.app_ids("all") if not is_endpoint_id(app_id)]
-
-
 def problems(hub: HubContext) -> Iterator[tuple[str, str]]:
     """Yield a (problem, fix) pair for each fault that hinders sending to stored endpoints.
 
@@ -26,7 +18,8 @@ def problems(hub: HubContext) -> Iterator[tuple[str, str]]:
         return
     if indexes:
         yield f"The database lacks the index on {name_list(indexes)}, so it is slow.", fix
-    if app_ids := malformed_app_ids(hub):
+    # Only a write that bypassed validation can have stored a malformed app id.
+    if app_ids := [app_id for app_id in hub.store.app_ids("all") if not is_endpoint_id(app_id)]:
         message = f"Nothing is sent to endpoints with a malformed app id: {name_list(app_ids)}."
         yield message, "Save each with a new `app_id`: ep_ and 32 hex digits. It keeps its events."
     unknown = hub.store.outside_formats(hub.settings.all_formats.keys())

@@ -57,14 +57,20 @@ class Database(Transactions):
             for row in self.select(columns, rest, among=self.dialect.among(column, page), **values)
         ]
 
+    def column_among(
+        self, selected: str, rest: str, column: str, wanted: Iterable[Any], /, **values: Any
+    ) -> list[Any]:
+        """Select one column as `select_among` does, and return its values."""
+        return [row[0] for row in self.select_among([selected], rest, column, wanted, **values)]
+
     def row_ids(self, table: str, column: str, wanted: Iterable[Any]) -> list[int]:
         """Return, in order, the `id` of each row whose `column` has one of the `wanted` values.
 
-        Use the result to lock or change rows that others lock by `id`. InnoDB locks the index entry
-        through which it finds a row before the row, so two ways to one row can deadlock.
+        Use the result to lock or change rows by `id`, if other transactions lock the same rows by
+        `id`. InnoDB first locks the index entry through which it finds a row, and then the row. So
+        two transactions that reach one row through different indexes can deadlock.
         """
-        rows = self.select_among(["id"], f"FROM @{table} WHERE :among", column, wanted)
-        return sorted(pk for (pk,) in rows)
+        return sorted(self.column_among("id", f"FROM @{table} WHERE :among", column, wanted))
 
     def lock_rows(self, table: str, ids: Iterable[int]) -> None:
         """Lock the rows with these ids until the transaction ends, waiting if necessary.
@@ -73,6 +79,11 @@ class Database(Transactions):
         """
         rest = f"FROM @{table} WHERE :among ORDER BY id{self.dialect.lock}"
         self.select_among(["id"], rest, "id", sorted(ids))
+
+    def lock_free_rows(self, table: str, keys: Iterable[Any]) -> list[Any]:
+        """Lock the rows with these primary keys that nobody else has locked. Return their keys."""
+        key, rest = TABLES[table].key, f"FROM @{table} WHERE :among{self.dialect.lock_if_free}"
+        return self.column_among(key, rest, key, keys)
 
     def run_among(self, text: str, column: str, wanted: Iterable[Any], /, **values: Any) -> int:
         """Run a statement once per page of `wanted` values, and return how many rows changed.

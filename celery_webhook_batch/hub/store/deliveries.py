@@ -27,7 +27,7 @@ from .sql import Sql
 PARTS_IN_A_QUERY = 128
 #: How many waiting deliveries are read to find the longest wait, if the first was queued again.
 _DELIVERIES_READ_FOR_AGE = 1000
-WITH_EVENTS = "FROM @deliveries AS delivery JOIN @events AS event ON event.id = delivery.event_id"
+WITH_EVENTS = "@deliveries AS delivery JOIN @events AS event ON event.id = delivery.event_id"
 WAITING_COLUMNS = (
     *("delivery.endpoint_id", "event.event_id", "delivery.generation"),
     *("delivery.is_replay", "delivery.is_requested"),
@@ -37,7 +37,10 @@ WAITING_COLUMNS = (
 
 
 def as_waiting(row: Sequence[Any]) -> WaitingDelivery:
-    """Convert a row of `WAITING_COLUMNS`, perhaps followed by the cursors, to its record."""
+    """Convert a row with the columns in `WAITING_COLUMNS` to a `WaitingDelivery`.
+
+    The row may have two more columns at its end: `job_position` and `first_not_sent`.
+    """
     _, event_id, generation, is_replay, is_requested, *others = row
     event, cursors = others[:6], others[6:] or (None, None)
     return WaitingDelivery._make(
@@ -48,7 +51,7 @@ def as_waiting(row: Sequence[Any]) -> WaitingDelivery:
 def first_position(db: Database, state: str, column: str = "event_id") -> Sql:
     """Return a subquery for the row id of an endpoint's first event in this delivery state.
 
-    With `column`, the subquery is for that column of the event's delivery. The outer query must
+    Pass `column` to select another column of that event's delivery instead. The outer query must
     select from `@endpoints AS endpoint`. The ORDER BY names every column of the index, since MySQL
     would otherwise sort all the matching deliveries.
     """
@@ -59,13 +62,18 @@ def first_position(db: Database, state: str, column: str = "event_id") -> Sql:
     )
 
 
+def _first_published(db: Database, state: State) -> Sql:
+    """Return a subquery for when an endpoint's first event in this delivery state was published."""
+    position = first_position(db, state)
+    return Sql("(SELECT created_at FROM @events WHERE id = :position)", position=position)
+
+
 def _first_waiting_times(db: Database) -> tuple[Sql, Sql]:
-    """Return subqueries for when an endpoint's first waiting event was published and resent."""
-    published_at = Sql(
-        "(SELECT created_at FROM @events WHERE id = :position)",
-        position=first_position(db, "waiting"),
-    )
-    return published_at, first_position(db, "waiting", "resent_at")
+    """Return two subqueries about an endpoint's first waiting delivery.
+
+    One is for when its event was published, and the other for when it was last queued again.
+    """
+    return _first_published(db, "waiting"), first_position(db, "waiting", "resent_at")
 
 
 def has_deliveries(db: Database, state: str) -> Sql:
@@ -76,8 +84,9 @@ def has_deliveries(db: Database, state: str) -> Sql:
 def queue_again(db: Database, chosen: Sql, at: datetime, *, is_requested: bool) -> int:
     """Set the deliveries that meet `chosen` back to waiting, and return how many changed.
 
-    Each gets a new generation number, so that a late result of an earlier send is not applied to
-    it. `is_requested` says that a person sends the events again, and not a job.
+    Each delivery's `generation` is increased by one, so that the result of an earlier send is not
+    applied to the delivery if that result arrives afterwards. `is_requested` is true if a person
+    asked to send these events again, and false if a job queues them.
     """
     return db.run(
         # `is_replay` comes first, since MySQL lets an assignment see those before it.
@@ -95,8 +104,9 @@ def add_waiting(
 ) -> None:
     """Add waiting deliveries to an endpoint, for stored events that have no delivery to it.
 
-    `series` maps each event's row id to its new delivery's series. The caller must have locked the
-    endpoint's row, which keeps anybody from adding the same deliveries.
+    The keys of `series` are the events' row ids. Each value is the key that the new delivery shares
+    with the deliveries that it can replace under `keep_latest`, or `None`. The caller must have
+    locked the endpoint's row, which keeps anybody else from adding the same deliveries.
     """
     if not series:
         return
@@ -126,9 +136,13 @@ def _count(db: Database, state: State) -> Sql:
 def _first_waiting(db: Database, app_id: Any, limit: Any, *, finds_not_sent: bool = False) -> Sql:
     """Return a query for the endpoint's first `limit` waiting deliveries.
 
-    Each row also has the cursor of any job that holds later deliveries back and, with
-    `finds_not_sent`, the row id of the endpoint's first unsent event. If those were read by a
-    second query, an older event that is queued after the first query would be missed by both.
+    Each row has two extra columns, which show whether an older event has yet to be queued.
+    `job_position` is the event row id that an unfinished job has reached, if newer deliveries must
+    wait for that job. `first_not_sent` is the row id of the endpoint's first event in the state
+    `not_sent`, and is filled in only with `finds_not_sent`.
+
+    These columns must be part of this query. If a second query read them, an older event could be
+    queued between the two queries, and neither would see it.
     """
     job_position = Sql(
         "(SELECT MIN(recovery.position) FROM @recoveries AS recovery "
@@ -178,8 +192,9 @@ class Deliveries(Events):
     ) -> dict[str, list[WaitingDelivery]]:
         """Return each endpoint's first waiting deliveries, in the order of publication.
 
-        `limits` maps each app id to the most deliveries to return for it. `first_not_sent` is
-        filled in only with `finds_not_sent`.
+        `limits` maps each app id to the most deliveries to return for it. With `finds_not_sent`,
+        each delivery's field `first_not_sent` is set to the row id of the endpoint's first event in
+        the state `not_sent`.
         """
         query = partial(_first_waiting, self.db, finds_not_sent=finds_not_sent)
         deliveries: dict[str, list[WaitingDelivery]] = {app_id: [] for app_id in limits}
@@ -200,7 +215,7 @@ class Deliveries(Events):
         server-side cursor.
         """
         rest = (
-            f"{WITH_EVENTS} WHERE endpoint_id = :app_id AND state = :state "
+            f"FROM {WITH_EVENTS} WHERE endpoint_id = :app_id AND state = :state "
             "AND delivery.event_id > :after ORDER BY delivery.event_id LIMIT 500"
         )
         columns, after = ["event.id", "event.size"], 0
@@ -222,17 +237,20 @@ class Deliveries(Events):
         }
 
     def waiting_since(self, app_ids: Collection[str]) -> dict[str, datetime]:
-        """Return since when each endpoint's longest-waiting delivery has waited, by app id.
+        """Return, by app id, when each endpoint's longest-waiting delivery began to wait.
 
-        A delivery waits from its event's publication, or else from when it was queued again.
+        A delivery begins to wait when its event is published. If it has been queued again since,
+        its wait counts from that time instead.
         """
         return self._longest_waits(self._for_endpoints(app_ids, *_first_waiting_times(self.db)))
 
     def _longest_waits(self, rows: Iterable[Sequence[Any]]) -> dict[str, datetime]:
-        """Return the result of `waiting_since`, given app ids with their `_first_waiting_times`.
+        """Work out, by app id, when each endpoint's longest-waiting delivery began to wait.
 
-        If the first delivery was queued again, a later one may have waited longer, so more are
-        read.
+        Each row has an app id and two times for that endpoint's first waiting event: when it was
+        published, and when it was last queued again, if ever. Queueing an event again restarts its
+        wait, so a later event may then have waited longer. In that case, more of the endpoint's
+        deliveries are read.
         """
         since, queued_again, read_time = dict[str, datetime](), [], self.db.connector.read_time
         for app_id, published_at, resent_at in rows:
@@ -265,10 +283,8 @@ class Deliveries(Events):
 
         Return `None` if the endpoint has no delivery in that state.
         """
-        rows = self._for_endpoints([app_id], first_position(self.db, state))
-        return next(
-            iter(self._publication_times([row[1] for row in rows if row[1]]).values()), None
-        )
+        rows = self._for_endpoints([app_id], _first_published(self.db, state))
+        return next((self.db.connector.read_time(time) for _, time in rows if time), None)
 
     def send_again(self, app_id: str, event_id: str | None = None) -> int:
         """Queue one event for the endpoint again, and return how many deliveries were queued.
@@ -289,16 +305,14 @@ class Deliveries(Events):
             )
 
     def add_delivery(self, app_id: str, event_id: str) -> bool:
-        """Queue a stored event for an endpoint that it was not meant for. Return whether it was.
+        """Queue a stored event for an endpoint that has no delivery of that event yet.
 
-        Nothing is queued if the event is gone, or has a delivery to the endpoint after all. The
-        caller must have locked the endpoint's row.
+        Return whether it was queued. Nothing is queued if the event is gone, or if the endpoint
+        turns out to have a delivery of it. The caller must have locked the endpoint's row.
         """
         db, positions = self.db, self.lock_events([event_id]).values()
         rest = f"FROM @deliveries WHERE :among{db.dialect.lock}"
-        if not positions or [app_id] in map(
-            list, db.select_among(["endpoint_id"], rest, "event_id", positions)
-        ):
+        if not positions or app_id in db.column_among("endpoint_id", rest, "event_id", positions):
             return False
         add_waiting(db, app_id, dict.fromkeys(positions), db.connector.now(), is_requested=True)
         return True
@@ -318,7 +332,7 @@ class Deliveries(Events):
         )
 
     def _row_id(self, app_id: str, event_id: str) -> Iterable[int]:
-        """Return the row id of the event's delivery to the endpoint in a list, if there is one."""
+        """Return the row id of the event's delivery to the endpoint, as a list of one or none."""
         return self.db.column(
             "SELECT id FROM @deliveries WHERE endpoint_id = :app_id AND event_id = :position",
             app_id=app_id,
@@ -346,7 +360,3 @@ class Deliveries(Events):
         columns = ["app_id", *(f":{name}" for name in named)]
         rest = "FROM @endpoints AS endpoint WHERE :among"
         return self.db.select_among(columns, rest, "app_id", app_ids, **named)
-
-    def _publication_times(self, positions: Collection[int]) -> dict[int, datetime]:
-        rest = "FROM @events AS event WHERE :among"
-        return as_dict(self.db.select_among(["id", "event.created_at"], rest, "id", positions))

@@ -16,10 +16,11 @@ def _apply_results(
     stored: Mapping[int, tuple[str, int]],
     are_from_history: bool,
 ) -> tuple[dict[int, str], set[int]]:
-    """Work out what results change, under the rules that `Deliveries.save_results` describes.
+    """Work out how the results change the deliveries, by the rules of `save_results`.
 
-    Each result comes with its delivery's row id, and `stored` has the state and the generation for
-    each row id. Return the new states by row id, and the row ids that count as usage.
+    Each result comes with its delivery's row id. `stored` has the current state and generation for
+    each row id. Return the new states by row id, and the row ids of the deliveries to add to their
+    tenants' usage.
     """
     new_states, counted = dict[int, str](), set[int]()
     for pk, result in results:
@@ -47,16 +48,23 @@ class DeliveryResults:
     def save_results(
         self, results: Sequence[DeliveryResult], *, are_from_history: bool = False
     ) -> list[DeliveryResult]:
-        """Give deliveries the states in their results. Return the results that must be saved later.
+        """Save each result as its delivery's state. Return the results that must be saved later.
 
-        A result is returned if another transaction has locked its row. A result is ignored if its
-        delivery has since been queued again and is waiting. Only a waiting delivery can be set
-        aside, become outdated or expire.
+        A result is returned unsaved if another transaction has locked its delivery's row. The
+        states `set_aside` (a dead letter), `outdated` and `expired` are saved only if the delivery
+        is still `waiting`.
 
-        A delivery that becomes delivered is added to its tenant's usage in the same transaction,
-        unless the result is from an earlier generation, which may have been counted already. Pass
-        `are_from_history` for the results of a past request that was sent again. Those results
-        know no generation, and always count.
+        A delivery's `generation` counts how often it has been queued again, and each result has the
+        generation that was sent. A result with an older generation is ignored if the delivery is
+        waiting to be sent again.
+
+        A delivery that becomes `delivered` is added to its tenant's usage in the same transaction.
+        It is not added if the result has an older generation, because that send may have been
+        counted already.
+
+        Pass `are_from_history` for the results of a past request that was sent again. Such results
+        do not have the real generation, so they count as usage whatever the delivery's generation
+        is.
         """
         in_pages = pages(results, self._pairs_in_a_query)
         return [skipped for page in in_pages for skipped in self._save_page(page, are_from_history)]
@@ -113,12 +121,13 @@ class DeliveryResults:
     ) -> Rows:
         """Select the deliveries for these pairs of an app id and an event id, with their events.
 
-        The result also has the deliveries of any other combination of these ids.
+        The query matches the app ids and the event ids separately. So for the pairs (A, 1) and (B,
+        2), the result also has any deliveries for (A, 2) and (B, 1).
         """
         among = self.db.dialect.among
         return self.db.select(
             columns,
-            f"{WITH_EVENTS} WHERE :of_events AND :of_endpoints",
+            f"FROM {WITH_EVENTS} WHERE :of_events AND :of_endpoints",
             of_events=among("event.event_id", {event_id for _, event_id in pairs}),
             # The function keeps the planner from walking an endpoint's whole part of the index.
             of_endpoints=among("SUBSTR(endpoint_id, 1)", {app_id for app_id, _ in pairs}),

@@ -15,7 +15,7 @@ from ...base.published import LONGEST_HEAD
 from ..records import Event, NewDelivery
 from ..search.search_terms import search_text_of_published
 from .database import Database, as_dict
-from .keys import first_event_with
+from .keys import event_with, first_event_with
 from .sql import ALWAYS, Sql, columns_of
 
 #: Above this many characters, building the events' search text would block an async caller's event
@@ -64,6 +64,10 @@ class Events:
                 _insert(db, rows, {event.event_id: deliveries[event.event_id] for event in page})
         return None
 
+    def event_with_key(self, key: str) -> str | None:
+        """Return the id of the first event that was published with an idempotency key, if any."""
+        return event_with(self.db, key)
+
     def events(self, event_ids: Collection[str]) -> list[Event]:
         """Return the events with these ids. Unknown ids are skipped."""
         wanted = set(event_ids)
@@ -72,7 +76,7 @@ class Events:
 
     def stored_among(self, event_ids: Collection[str]) -> set[str]:
         """Return the event ids, among these, that the event log has."""
-        return {row[0] for row in self.db.select_among(["event_id"], _AMONG, "event_id", event_ids)}
+        return set(self.db.column_among("event_id", _AMONG, "event_id", event_ids))
 
     def events_at(self, positions: Collection[int]) -> dict[int, Event]:
         """Return the events with these row ids, keyed by row id."""
@@ -80,7 +84,7 @@ class Events:
         return {row[0]: Event._make(row[1:]) for row in rows}
 
     def event_ids_at(self, positions: Collection[int]) -> list[str]:
-        return [row[0] for row in self.db.select_among(["event_id"], _AMONG, "id", positions)]
+        return self.db.column_among("event_id", _AMONG, "id", positions)
 
     def oldest_event_time(self, tenant: str | None) -> datetime | None:
         """Return when the oldest stored event of a tenant, or of all, was published, if any."""
@@ -95,7 +99,10 @@ class Events:
         return as_dict(self.db.select_among(["event_id", "body"], _AMONG, "id", positions))
 
     def heads(self, positions: Collection[int]) -> dict[int, str]:
-        """Return the start of each event's JSON, through its `timestamp`, keyed by row id."""
+        """Return the first characters of each event's JSON, keyed by the event's row id.
+
+        The text is long enough to include the event's `timestamp`.
+        """
         columns = ["id", f"SUBSTR(body, 1, {LONGEST_HEAD})"]
         return as_dict(self.db.select_among(columns, _AMONG, "id", positions))
 
@@ -109,8 +116,7 @@ class Events:
         # Select `size`, which the index lacks, so that InnoDB locks the row itself.
         rows = db.select_among(["event_id", "id", "size"], rest, "event_id", event_ids)
         held = {event_id: position for event_id, position, _ in rows}
-        others = (event_id for event_id in event_ids if event_id not in held)
-        return held, {row[0] for row in db.select_among(["event_id"], _AMONG, "event_id", others)}
+        return held, self.stored_among(set(event_ids) - held.keys())
 
     def lock_events(self, event_ids: Collection[str]) -> dict[str, int]:
         """Lock events exclusively, waiting if necessary. Return their row ids, by event id."""
@@ -120,22 +126,25 @@ class Events:
 
     def count_by_tenant(self, positions: Collection[int]) -> Counter[str]:
         """Count how many of the events with these row ids each tenant has."""
-        return Counter(row[0] for row in self.db.select_among(["tenant"], _AMONG, "id", positions))
+        return Counter(self.db.column_among("tenant", _AMONG, "id", positions))
 
     def delete_events(self, positions: Collection[int]) -> set[str]:
         """Delete events by row id, with their deliveries. Return those deliveries' app ids."""
         with self.db.transaction():
             rest = "FROM @deliveries WHERE :among"
-            rows = self.db.select_among(["DISTINCT endpoint_id"], rest, "event_id", positions)
+            app_ids = self.db.column_among("DISTINCT endpoint_id", rest, "event_id", positions)
             delete_with_deliveries(self.db, positions)
-        return {app_id for (app_id,) in rows}
+        return set(app_ids)
 
     def delete_delivered(self, event_ids: Collection[str]) -> None:
         """Delete those of the given events whose deliveries are all in the state `delivered`.
 
-        An event is kept if a request in the history refers to it, or while it makes an unsent event
-        outdated. It is also kept if another transaction has locked the event or one of its
-        deliveries.
+        An event is kept in three cases:
+
+        - A request in the history refers to it.
+        - It replaces an older event under `keep_latest`, and the older event could still be sent.
+          Without the newer event, nothing would show that the older one is outdated.
+        - Another transaction has locked the event or one of its deliveries.
         """
         db = self.db
         rest = (
@@ -144,12 +153,8 @@ class Events:
         )
         for page in pages(event_ids):
             with db.transaction():
-                deletable = {
-                    position for (position,) in db.select_among(["id"], rest, "event_id", page)
-                }
-                delete_with_deliveries(
-                    db, deletable - still_needed(db, deletable, _CAN_BE_FORGOTTEN)
-                )
+                locked = set(db.column_among("id", rest, "event_id", page))
+                delete_with_deliveries(db, locked - still_needed(db, locked, _CAN_BE_FORGOTTEN))
 
 
 def _insert(
@@ -196,9 +201,7 @@ def still_needed(db: Database, positions: Collection[int], is_done: Sql) -> set[
     """
     rest = "FROM @deliveries AS delivery WHERE :among"
     locking = f"{rest} AND :is_done{db.dialect.lock_if_free}"
-    done = {
-        pk for (pk,) in db.select_among(["id"], locking, "event_id", positions, is_done=is_done)
-    }
+    done = set(db.column_among("id", locking, "event_id", positions, is_done=is_done))
     deliveries = db.select_among(["id", "event_id"], rest, "event_id", positions)
     return {position for pk, position in deliveries if pk not in done}
 

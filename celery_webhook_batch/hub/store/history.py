@@ -6,18 +6,14 @@ The `links` table says which published events a request carried. It names each e
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import fields
 from datetime import datetime
 from urllib.parse import quote, unquote
 
 from ...base import rendered_bodies
 from ...base.encoding import split_body
 from ...base.paging import STATEMENT_SIZE, pages, pages_by_size
-from ..records import (
-    PastAttempt,
-    PastRequest,
-    RequestRecord,
-    Timing,
-)
+from ..records import PastAttempt, PastRequest, RequestRecord, Timing
 from ..search.search_terms import Query, search_text_of
 from .database import Database, as_dict
 from .events import position_of
@@ -26,16 +22,8 @@ from .sql import Sql, columns_of
 #: The columns of a request's row that a later attempt can change.
 OUTCOME_COLUMNS = ("last_attempt_at", "last_result", "delivered", "is_replaced")
 _REQUEST_FIELDS = ("webhook_id", "app_id", "body", "event_count", "time_ms", "format", "rendered")
-ATTEMPT_FIELDS = (
-    "at",
-    "delivered",
-    "status",
-    "error",
-    "duration",
-    "response",
-    "is_erased",
-    "host",
-)
+#: The columns of an attempt's row. The first two fields of the record come from its request.
+ATTEMPT_FIELDS = tuple(field.name for field in fields(PastAttempt)[2:])
 FROM_REQUESTS_AMONG = "FROM @requests AS request WHERE :among"
 FROM_ATTEMPTS = (
     "FROM @attempts AS attempt JOIN @requests AS request ON request.id = attempt.batch_id"
@@ -55,8 +43,9 @@ class History:
 
     A method that is called with `lock=True` locks each request that it reads.
 
-    A stored `rendered` body may have references in place of its events' data, as `rendered_bodies`
-    describes. Only `past_requests` and `rendered_starts` put that data back.
+    To save space, a request's stored `rendered` body may hold references to its events instead of
+    their data. The module `rendered_bodies` describes the references. Only the methods
+    `past_requests` and `rendered_starts` replace them with the data again.
     """
 
     db: Database
@@ -65,9 +54,7 @@ class History:
         self, positions: Collection[int], *, lock: bool = False
     ) -> Iterator[RequestRecord]:
         """Yield the requests that carried any of the events with these row ids, oldest first."""
-        rest = "FROM @links AS link WHERE :among"
-        rows = self.db.select_among(["batch_id"], rest, "link.position", positions)
-        return read_requests(self.db, {pk for (pk,) in rows}, lock)
+        return read_requests(self.db, requests_carrying(self.db, positions), lock)
 
     def past_requests(
         self, webhook_ids: Collection[str], *, lock: bool = False
@@ -136,7 +123,7 @@ class History:
             limit=2**62 if part.stop is None else part.stop - start,
             start=start,
         )
-        return [PastAttempt(from_column(app_id), *fields) for app_id, *fields in rows]
+        return [PastAttempt(from_column(app_id), *values) for app_id, *values in rows]
 
     def rendered_starts(self, event_id: str, length: int) -> dict[str, str]:
         """Return, by app id, the start of the last custom-format body that carried this event.
@@ -162,9 +149,10 @@ class History:
         return starts
 
     def nth_latest_request_time(self, app_id: str, since: datetime, newer: int) -> datetime | None:
-        """Return the last attempt time of the request that has exactly `newer` more recent ones.
+        """Return when one of the endpoint's recent requests was last attempted.
 
-        Only requests attempted since `since` count. Return `None` if there are too few of them.
+        `newer` is how many more recent requests to skip, so 0 selects the latest request. Only
+        requests attempted since `since` count. Return `None` if there are too few of them.
         """
         rows = self.db.select(
             ["request.last_attempt_at"],
@@ -207,6 +195,12 @@ def request_pks(db: Database, webhook_ids: Iterable[str]) -> dict[str, int]:
     return as_dict(
         db.select_among(["webhook_id", "id"], FROM_REQUESTS_AMONG, "webhook_id", webhook_ids)
     )
+
+
+def requests_carrying(db: Database, positions: Collection[int]) -> set[int]:
+    """Return the primary keys of the requests that carried any of the events with these row ids."""
+    rest = "FROM @links AS link WHERE :among"
+    return set(db.column_among("DISTINCT batch_id", rest, "link.position", positions))
 
 
 def read_requests(db: Database, pks: Iterable[int], lock: bool) -> Iterator[RequestRecord]:
@@ -257,9 +251,11 @@ def _recent(app_id: str, since: datetime) -> Sql:
 
 
 def search_text_of_request(request: RequestRecord) -> str:
-    """Return the words of the events in a request's `body`, and those of its rendered body.
+    """Return the text in which searches look for a recorded request.
 
-    Splitting text into words is slow, so it is done when the row is written, and not per attempt.
+    The text has the words of the events in the request's `body`, and then the words of its rendered
+    body. Splitting text into words is slow, so call this when the request's row is written, and not
+    for each attempt.
     """
     text = search_text_of(_events_in_body(request)) if request.body else ""
     return f"{text or ' '}|{search_text_of([request.rendered])}" if request.rendered else text

@@ -12,18 +12,19 @@ from typing import NamedTuple
 from ...base.paging import pages
 from ..records import Candidate, Job, State
 from .database import Database, as_dict
-from .deliveries import add_waiting, queue_again
+from .deliveries import WITH_EVENTS, add_waiting, queue_again
 from .jobs import being_dismissed, erased_through
 from .sql import ALWAYS, Sql, all_of
 
 #: A job leaves out an event that was sent again this recently and has been delivered.
 _DOUBLE_CLICK = timedelta(minutes=1)
-_DELIVERIES = "@deliveries AS delivery"
-_WITH_EVENTS = f"{_DELIVERIES} JOIN @events AS event ON event.id = delivery.event_id"
 
 
 class _Source(NamedTuple):
-    """Rows that an index returns in the order of their events."""
+    """The SQL for a set of rows that a job reads along an index, oldest event first.
+
+    The rows are an endpoint's deliveries in one state or, for a backfill, a tenant's events.
+    """
 
     #: The table, and the same table joined with `@events AS event` if it is another.
     table: str
@@ -44,7 +45,10 @@ class JobPages:
     db: Database
 
     def job_range(self, job: Job, tenant: str | None) -> tuple[int, int] | None:
-        """Return the first and last position that a new job must look at, or `None` if none."""
+        """Return the row ids of the first and last event that a new job must look at.
+
+        Return `None` if there is no such event.
+        """
         positions = [
             position
             for source in self._sources(job, tenant)
@@ -62,10 +66,11 @@ class JobPages:
     def job_candidates(
         self, job: Job, tenant: str | None, rows: int
     ) -> tuple[list[Candidate], int]:
-        """Look at up to `rows` rows of each source after the job's cursor.
+        """Read the next events after the job's cursor that the job may queue or dismiss.
 
-        Return the events among them that the job may take, oldest first, and the position through
-        which the sources were read. The endpoint's event types and filter are not checked here.
+        Up to `rows` rows are read for each delivery state that the job handles. A backfill reads up
+        to `rows` events instead. Return the events, oldest first, and the event row id up to which
+        everything has been read. The endpoint's event types and filter are not checked here.
         """
         sources, through = self._sources(job, tenant), job.last
         for source in sources:
@@ -128,7 +133,10 @@ class JobPages:
         at: datetime,
         series_of: Callable[[Candidate], str | None],
     ) -> None:
-        """Have the locked candidates wait for the endpoint, and add any missing deliveries."""
+        """Set the candidates' deliveries to `waiting`, and add a delivery where there is none.
+
+        The caller must have locked the candidates.
+        """
         for page in pages(_delivery_ids(candidates)):
             queue_again(self.db, self.db.dialect.among("id", page), at, is_requested=False)
         series = {new.position: series_of(new) for new in candidates if not new.delivery_id}
@@ -145,8 +153,11 @@ class JobPages:
     def count_queued(self, job: Job, states: Collection[State]) -> dict[State, int]:
         """Count, by their present state, the job's deliveries that were queued since it began.
 
-        A delivery counts even if an overlapping job was the first to queue it. Only a backfill
-        makes a delivery that has a `resent_at` and has never been queued again.
+        A delivery counts even if another job with an overlapping range queued it first.
+
+        The query recognises a queued delivery by its `resent_at`, and tells the kinds of job apart
+        by `generation`. A backfill adds new deliveries, whose `generation` is 0. Any other job
+        queues existing deliveries again, which raises their `generation` above 0.
         """
         count = (
             "SELECT COUNT(*) FROM @deliveries WHERE endpoint_id = :app_id AND state = :state "
@@ -158,9 +169,10 @@ class JobPages:
     def count_outside(
         self, app_id: str, state: State, after: int, through: int, most: int | None
     ) -> int:
-        """Count the endpoint's deliveries in `state`, except those in this range of positions.
+        """Count the endpoint's deliveries in `state` whose events are outside a range of row ids.
 
-        With `most`, stop counting at that many on each side of the range.
+        The range starts just past `after`, and includes `through`. With `most`, count at most that
+        many deliveries before the range, and at most that many after it.
         """
         limit = "" if most is None else " ORDER BY event_id LIMIT :most"
         before, behind = (
@@ -175,7 +187,7 @@ class JobPages:
         """Return the event ids whose delivery to the endpoint is dismissed, or is about to be."""
         rows = self.db.select_among(
             ["event.event_id", "delivery.id"],
-            f"FROM {_WITH_EVENTS} WHERE :among AND delivery.endpoint_id = :app_id "
+            f"FROM {WITH_EVENTS} WHERE :among AND delivery.endpoint_id = :app_id "
             "AND (state = 'dismissed' OR state = 'waiting' AND :being_dismissed)",
             "event.event_id",
             event_ids,
@@ -199,8 +211,8 @@ class JobPages:
         of_endpoint = Sql("delivery.endpoint_id = :app_id", app_id=job.app_id)
         return [
             _Source(
-                _DELIVERIES,
-                _WITH_EVENTS,
+                "@deliveries AS delivery",
+                WITH_EVENTS,
                 of_endpoint & Sql("delivery.state = :state", state=state),
                 of_endpoint & self.db.dialect.index_prefix("delivery.state", state),
                 ["delivery.endpoint_id", "delivery.state", "delivery.event_id"],
@@ -219,9 +231,14 @@ def _in_period(job: Job) -> Sql:
 
 
 def _is_taken(job: Job, through: int) -> Sql:
-    """Return the condition that the job takes a row of its source, which ends at `through`.
+    """Return the SQL condition for the rows that the job should queue or dismiss.
 
-    A job leaves alone what has happened to a delivery since the job was started.
+    `through` is the row id of the last event that the query reads. For a backfill, the condition
+    leaves out any event that already has a delivery to the endpoint. For any other job, it leaves
+    out the deliveries that have been queued since the job was started.
+
+    A job that dismisses events also leaves out those that were set aside after it was started,
+    unless `job.everything` is set.
     """
     if job.kind == "backfill":
         return Sql(

@@ -1,4 +1,7 @@
-"""Queries on the rows of jobs. Their table is named after the first kind of job, the recovery."""
+"""Queries on the rows of jobs.
+
+The table is named `recoveries` after the first kind of job that existed, but holds every kind.
+"""
 
 from collections.abc import Collection
 from dataclasses import asdict, fields, replace
@@ -31,9 +34,10 @@ HOLDS_DELIVERIES = Sql(
 
 
 def erased_through(tenant: str, column: Literal["last", "first_position"] = "last") -> Sql:
-    """Return a subquery for the row id through which a running job erases the tenant's events.
+    """Return a subquery for the row id of the last event that the tenant's erasure covers.
 
-    With `first_position`, the row id is that of an audit entry. It is 0 if no such job is running.
+    With `column="first_position"`, the subquery is for the last audit entry instead. Its value is 0
+    if the tenant is not being erased.
     """
     return Sql(
         f"(SELECT COALESCE(MAX(erasing.{column}), 0) FROM @recoveries AS erasing "
@@ -60,7 +64,8 @@ def being_dismissed(app_id: str, position_column: str) -> Sql:
 def awaited_by_backfills(db: Database, positions: Collection[int]) -> set[int]:
     """Return the row ids, among these, of the events that an unfinished backfill has yet to reach.
 
-    Such an event has no delivery yet that would keep it from being deleted.
+    An event is normally protected from deletion by its waiting delivery. These events need this
+    separate check, because the backfill has not added their deliveries yet.
     """
     ranges = db.select(
         ["recovery.position", "recovery.last", "endpoint.tenant", "endpoint.all_tenants"],
@@ -123,10 +128,6 @@ class Jobs:
         row = asdict(job) | {"endpoint_id": job.app_id, "only_missed": job.kind == "catch_up"}
         del row["id"], row["app_id"]
         return replace(job, id=self.db.add("recoveries", row))
-
-    def save_progress(self, job: Job) -> None:
-        names = ("position", "in_line", "total", "is_exact", "advanced_at")
-        self.db.update("recoveries", [job.id], {name: getattr(job, name) for name in names})
 
     def save_job(self, job: Job) -> None:
         """Save all the fields of a job that has a row."""

@@ -18,7 +18,8 @@ _LOCK_WAIT_TIMEOUT = 1205
 #: For so many seconds, a caller avoids waiting for the row itself.
 _QUEUE_SECONDS = 10
 _READ = "SELECT event_id FROM @keys WHERE digest = :key"
-#: Returns a row if the key is older than an erasure of its tenant that is still running.
+#: Returns a row if the key is older than an erasure of its tenant that is still running. Such a key
+#: does not count, so that a new tenant with the same name loses no event to it.
 _IS_BEING_ERASED = (
     "SELECT 1 FROM @keys AS publish_key JOIN @recoveries AS recovery "
     "ON recovery.endpoint_id = publish_key.tenant_digest "
@@ -30,7 +31,7 @@ def first_event_with(db: Database, key: str, event_id: str, tenant: str | None) 
     """Record an idempotency key for this event, and return the id of the first event that used it.
 
     The result is `event_id` itself if the key is new. Call this inside a transaction. The key's row
-    stays locked until that transaction ends. The key is erased together with `tenant`.
+    stays locked until that transaction ends. If `tenant` is later erased, the key is deleted too.
     """
     row = {
         "digest": key,
@@ -48,11 +49,15 @@ def first_event_with(db: Database, key: str, event_id: str, tenant: str | None) 
     # A locking read, so that MySQL sees a row that was committed after this transaction began.
     while not (first := db.column(_READ + db.dialect.lock, key=key)):
         db.execute(insertion)  # The key had expired, and has just been pruned.
-    # A new tenant with the name of an erased one must not lose events to the old keys.
     if first[0] != event_id and tenant is not None and db.column(_IS_BEING_ERASED, key=key):
         db.update("keys", [key], {"event_id": event_id, "created_at": db.connector.now()})
         return event_id
     return str(first[0])
+
+
+def event_with(db: Database, key: str) -> str | None:
+    """Return the id of the first event that used an idempotency key, if any. Nothing is locked."""
+    return next(iter(db.column(f"{_READ} AND NOT EXISTS ({_IS_BEING_ERASED})", key=key)), None)
 
 
 def lock_key(db: Database, key: str, tenant: str | None) -> bool:

@@ -1,6 +1,6 @@
-"""The queries with which pruning follows each tenant's `history_days`.
+"""Queries that prune each tenant's history according to the `history_days` of its plan.
 
-`hub/jobs/retention.py` explains the walks and the reviews that use these queries.
+`hub/jobs/retention.py` runs these queries, and explains how the pruning works.
 """
 
 from collections.abc import Collection, Sequence
@@ -11,7 +11,7 @@ from ...base.paging import PAGE, pages
 from ..records import digest
 from .database import Database, as_dict
 from .deliveries import PARTS_IN_A_QUERY
-from .history import to_column
+from .history import requests_carrying, to_column
 from .pruning import EVENTS_IN_A_PAGE, delete_some_requests, prune_locked_events
 from .schema import TABLES
 from .sql import ALWAYS, Sql
@@ -28,7 +28,7 @@ _ROWS_READ_AT_ONCE = 2000
 
 
 class AgedRows(NamedTuple):
-    """The requests or the events of one period of time."""
+    """A page of requests or events that were read, oldest first, to see which can be pruned."""
 
     #: By row id, each request's app id as it is stored, or each event's tenant.
     owners: dict[int, str]
@@ -37,7 +37,7 @@ class AgedRows(NamedTuple):
 
 
 class Review(NamedTuple):
-    """The unfinished review of the history of a tenant whose `history_days` have changed."""
+    """The progress of pruning one tenant's history again after its `history_days` changed."""
 
     tenant: str
     history_days: int | None
@@ -62,13 +62,20 @@ class PlanPruning:
         return lengths[1:]
 
     def pruned_through(self, key: str) -> datetime | None:
-        """Return the time that the walk with this key has reached, or `None` if it is new."""
+        """Return how far a pruning pass has read its table, as the time of the last row read.
+
+        `key` identifies the pass. There is one pass for each table and each distinct value of
+        `history_days`. Return `None` if no time is saved for the pass.
+        """
         rest = "FROM @keys AS publish_key WHERE digest = :key"
         rows = self.db.select(["publish_key.pruned_through"], rest, key=key)
         return rows[0][0] if rows else None
 
     def save_pruned_through(self, key: str, time: datetime) -> None:
-        """Save the time that a walk has reached. Like any key, the row is deleted a day later."""
+        """Save the time up to which the pass of pruning that `key` identifies has read its table.
+
+        The time is kept in the table of idempotency keys, so its row is deleted a day later.
+        """
         db, row = self.db, {"created_at": self.db.connector.now(), "pruned_through": time}
         insertion = db.dialect.insertion_unless_present(
             "keys", row | {"digest": key, "event_id": ""}
@@ -82,8 +89,8 @@ class PlanPruning:
     ) -> AgedRows | None:
         """Return the oldest rows whose time is between `after` and `before`, if there are any.
 
-        The result has every row with the same time as its latest row, so a walk can resume after
-        that time. Nothing is locked.
+        A page never ends between two rows with the same time. So the caller can read the next page
+        by passing the time of the last row as `after`. Nothing is locked.
         """
         db, (time, owner) = self.db, _COLUMNS[table]
         start = f"FROM @{table} AS {TABLES[table].alias} WHERE :is_later AND {time}"
@@ -96,11 +103,6 @@ class PlanPruning:
                 rows = db.select(["id", owner], rest, is_later=is_later, last=last)
                 return AgedRows(as_dict(rows), last)
         return None
-
-    def history_days_of(self, tenants: Collection[str]) -> dict[str, int | None]:
-        """Return the `history_days` of each of these tenants that has a row."""
-        rest, keys = "FROM @tenants WHERE :among", map(digest, tenants)
-        return as_dict(self.db.select_among(["tenant", "history_days"], rest, "digest", keys))
 
     def prune_these_requests(self, pks: Collection[int], before: datetime) -> set[int]:
         """Delete those of the requests whose last attempt was before `before`.
@@ -120,24 +122,28 @@ class PlanPruning:
     def prune_these_events(
         self, positions: Collection[int], before: datetime, look_again_from: datetime
     ) -> set[int]:
-        """Prune the events with these row ids, whose tenants' days are over, like `prune_events`.
+        """Prune the events with these row ids, which are older than their tenants' plans allow.
 
-        First delete the requests that carried the events and were last attempted before `before`,
-        since a request to an endpoint for all tenants would otherwise keep the events for longer.
+        An event that is still needed is kept, as `prune_events` describes.
+
+        First, the requests that carried the events are deleted, if their last attempt was before
+        `before`. A request keeps its events from being pruned, and a request to an endpoint that
+        gets all tenants' events could otherwise outlast this tenant's `history_days`.
+
         Return the row ids of the events that were skipped, because they are locked or gone.
         """
         db = self.db
-        rest = "FROM @links AS link WHERE :among"
-        carriers = db.select_among(["DISTINCT batch_id"], rest, "link.position", positions)
-        self.prune_these_requests([pk for (pk,) in carriers], before)
+        self.prune_these_requests(requests_carrying(db, positions), before)
         with db.transaction():
-            rest = f"FROM @events WHERE :among{db.dialect.lock_if_free}"
-            locked = [pk for (pk,) in db.select_among(["id"], rest, "id", positions)]
+            locked = db.lock_free_rows("events", positions)
             prune_locked_events(db, locked, look_again_from)
         return set(positions) - set(locked)
 
     def due_reviews(self, limit: int) -> list[str]:
-        """Return the tenants whose reviews have waited longest for their next page."""
+        """Return the tenants whose history is due to be pruned after a change of `history_days`.
+
+        The tenants that have waited longest for their next page come first.
+        """
         return self.db.column(
             "SELECT tenant FROM @tenants WHERE review_at <= :now ORDER BY review_at LIMIT :limit",
             now=self.db.connector.now(),
@@ -145,7 +151,10 @@ class PlanPruning:
         )
 
     def lock_review(self, tenant: str) -> Review | None:
-        """Lock the tenant's row and return its review, or `None` if it has none or is locked."""
+        """Lock the tenant's row, and return the progress of pruning after its plan changed.
+
+        Return `None` if no such pruning is under way, or if another transaction has locked the row.
+        """
         rows = self.db.select(
             ["history_days", "reviewed_position"],
             f"FROM @tenants WHERE digest = :key{self.db.dialect.lock_if_free}",
@@ -206,18 +215,23 @@ class PlanPruning:
         return times, pks[-1] if len(pks) == EVENTS_IN_A_PAGE else None
 
     def undo_postponement(self, positions: Sequence[int], earliest: datetime) -> None:
-        """Make the events' ages count from their publication again, or at most from `earliest`.
+        """Move these events' `prunable_from` back, after their tenant's `history_days` changed.
 
-        This concerns the events that pruning has kept under shorter days. Locked ones are skipped.
+        Pruning measures an event's age from `prunable_from`. When an old event is still needed,
+        pruning moves that time forward, just far enough for the event to come up again a little
+        later. The distance depends on `history_days`. If the tenant's `history_days` have grown
+        since, the event would now be kept for too long.
+
+        So the time is reset to the event's publication or to `earliest`, whichever is later. It is
+        never moved forward. Events that another transaction has locked are skipped.
         """
         db = self.db
         rest = "FROM @events WHERE :among AND prunable_from > created_at AND prunable_from > :at"
-        postponed = [pk for (pk,) in db.select_among(["id"], rest, "id", positions, at=earliest)]
-        rest = f"FROM @events WHERE :among{db.dialect.lock_if_free}"
+        postponed = db.column_among("id", rest, "id", positions, at=earliest)
         db.run_among(
             "UPDATE @events SET prunable_from = "
             "CASE WHEN created_at > :at THEN created_at ELSE :at END WHERE :among",
             "id",
-            [pk for (pk,) in db.select_among(["id"], rest, "id", postponed)],
+            db.lock_free_rows("events", postponed),
             at=earliest,
         )

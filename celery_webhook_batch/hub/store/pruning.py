@@ -1,7 +1,8 @@
 """Deletes old rows, and all the rows of an endpoint that is purged, one page per transaction.
 
-Each `prune_` method deletes one page, and returns whether it found any rows. It skips locked rows.
-InnoDB may still wait for such a row, since it scans a table of which one page is a large part.
+Each `prune_` method deletes one page, and returns whether it found any rows. It skips rows that
+another transaction has locked. On MySQL and MariaDB, the deletion may still wait for a locked row:
+if the page is a large part of the table, InnoDB scans the whole table.
 """
 
 from collections.abc import Collection, Sequence
@@ -41,17 +42,18 @@ def prune_locked_events(
 ) -> None:
     """Delete or postpone old events that the caller has locked, as `prune_events` describes."""
     rest = "FROM @links AS link WHERE :among"
-    carried = db.select_among(["DISTINCT link.position"], rest, "link.position", positions)
-    unsent = set(positions) - {position for (position,) in carried}
+    carried = db.column_among("DISTINCT link.position", rest, "link.position", positions)
+    unsent = set(positions).difference(carried)
     unneeded = unsent - still_needed(db, unsent, _IS_DONE) - awaited_by_backfills(db, unsent)
     db.update("events", set(positions) - unneeded, {"prunable_from": look_again_from})
     delete_with_deliveries(db, unneeded)
 
 
 def delete_some_requests(db: Database, sizes: Sequence[Sequence[int]]) -> set[int]:
-    """Delete as many of the first requests as suit one short transaction, and return their ids.
+    """Delete requests from the start of `sizes`, as many as fit in one short transaction.
 
-    Each item of `sizes` has a request's id and its event count. A locked request is waited for.
+    Each item of `sizes` has a request's id and its number of events. Return the ids of the deleted
+    requests. If another transaction has locked one of them, this call waits.
     """
     page = next(pages_by_size(sizes, lambda row: row[1], _LINKS_IN_A_PAGE), [])
     delete_requests(db, pks := {pk for pk, _ in page})
@@ -161,17 +163,23 @@ class Pruning:
             db.lock_rows("events", positions)
             db.delete("deliveries", "id", [pk for _, _, pk in deliveries])
             rest = "FROM @deliveries WHERE :among"
-            shared = db.select_among(["DISTINCT event_id"], rest, "event_id", positions)
-            unshared = set(positions) - {position for (position,) in shared}
+            shared = db.column_among("DISTINCT event_id", rest, "event_id", positions)
+            unshared = set(positions).difference(shared)
             db.delete("events", "id", unshared - awaited_by_backfills(db, unshared))
         return PurgedPage(len(deliveries), sum(state in UNFINISHED for _, state, _ in deliveries))
 
     def tenant_of_rows(self, app_id: str) -> str:
-        """Return the tenant of one of a deleted endpoint's events, or "" if it has no events."""
-        deliveries = self._page("deliveries", "event_id", Sql("endpoint_id = :id", id=app_id))
-        positions, rest = [row[0] for row in deliveries[:1]], "FROM @events WHERE :among"
-        tenants = self.db.select_among(["tenant"], rest, "id", positions)
-        return str(tenants[0][0]) if tenants else ""
+        """Return a tenant to record in the job that deletes a deleted endpoint's remaining rows.
+
+        The endpoint's own row is gone, so the tenant is read from any one event that has a delivery
+        to the endpoint. Return "" if there is no such event.
+        """
+        tenants = self.db.column(
+            "SELECT tenant FROM @events "
+            "WHERE id = (SELECT event_id FROM @deliveries WHERE endpoint_id = :app_id LIMIT 1)",
+            app_id=app_id,
+        )
+        return str(tenants[0]) if tenants else ""
 
     def _page(self, table: str, columns: str, condition: Sql, lock: str = "") -> list[Any]:
         """Return the given columns of at most `PAGE` rows that meet the condition."""

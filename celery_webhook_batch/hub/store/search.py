@@ -283,8 +283,12 @@ def _has_type(dialect: Dialect, patterns: Sequence[str]) -> Sql:
 
 
 def _sent_to(dialect: Dialect, tenant: str) -> Sql:
-    """Return the condition that the `request` row went to one of the tenant's endpoints."""
-    of_tenant = dialect.equals("tenant", tenant)
+    """Return the condition that the `request` row went to one of the tenant's endpoints.
+
+    An endpoint that gets all tenants' events does not count as one of the tenant's endpoints,
+    because its requests also hold other tenants' events.
+    """
+    of_tenant = dialect.equals("tenant", tenant) & Sql("all_tenants IS NOT TRUE")
     return Sql(
         "request.app_id IN (SELECT app_id FROM @endpoints AS recipient WHERE :of_tenant)",
         of_tenant=of_tenant,

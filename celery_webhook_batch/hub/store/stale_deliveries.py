@@ -1,11 +1,12 @@
 """Queries with which `hub/events/staleness.py` finds outdated and expired deliveries."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from operator import attrgetter
-from typing import Any
+from typing import Any, Literal
 
 from ...base.paging import pages
 from ..records import STALE, State, WaitingDelivery
+from .database import as_dict
 from .deliveries import PARTS_IN_A_QUERY, WAITING_COLUMNS, WITH_EVENTS, as_waiting
 from .delivery_results import DeliveryResults
 from .sql import Sql
@@ -14,8 +15,17 @@ from .sql import Sql
 class StaleDeliveries(DeliveryResults):
     """The store's operations that read deliveries in order to find the stale ones."""
 
-    def waiting_after(self, app_id: str, position: int, limit: int) -> list[WaitingDelivery]:
-        """Return the endpoint's first waiting deliveries of the events after this row id."""
+    def event_types_among(self, column: Literal["id", "event_id"], ids: Iterable[Any]) -> set[str]:
+        """Return the types of the events whose `column` has one of the `ids`."""
+        rest = "FROM @events WHERE :among GROUP BY event_type"
+        return set(self.db.column_among("event_type", rest, column, ids))
+
+    def waiting_after(self, app_id: str, position: int, limit: int) -> dict[int, int]:
+        """Find up to `limit` of the endpoint's waiting deliveries, oldest event first.
+
+        Only events with a row id greater than `position` are considered. Return each event's row
+        id, by its delivery's row id.
+        """
         rest = (
             "FROM @deliveries WHERE endpoint_id = :app_id AND :is_waiting "
             "AND event_id > :position ORDER BY endpoint_id, state, event_id LIMIT :limit"
@@ -23,9 +33,12 @@ class StaleDeliveries(DeliveryResults):
         is_waiting = self.db.dialect.index_prefix("state", "waiting")
         values = {"app_id": app_id, "is_waiting": is_waiting, "position": position, "limit": limit}
         # MariaDB starts in the middle of the index only if the query needs no other column.
-        pks = [pk for (pk,) in self.db.select(["id"], rest, **values)]
+        return as_dict(self.db.select(["id", "event_id"], rest, **values))
+
+    def deliveries_at(self, row_ids: Iterable[int]) -> list[WaitingDelivery]:
+        """Return the deliveries with these row ids, oldest event first."""
         rows = self.db.select_among(
-            WAITING_COLUMNS, f"{WITH_EVENTS} WHERE :among", "delivery.id", pks
+            WAITING_COLUMNS, f"FROM {WITH_EVENTS} WHERE :among", "delivery.id", row_ids
         )
         return sorted(map(as_waiting, rows), key=attrgetter("position"))
 
@@ -48,7 +61,8 @@ class StaleDeliveries(DeliveryResults):
     def latest_in_series(self, series: Collection[str]) -> dict[str, int]:
         """Return, for each series, the row id of its latest event that waits or was delivered.
 
-        The result is 0 for a series with no such event.
+        A series is the deliveries to one endpoint of the events that replace each other under
+        `keep_latest`. The result is 0 for a series with no such event.
         """
         dialect = self.db.dialect
 

@@ -43,7 +43,10 @@ class TenantErasures:
             self.db.delete(table, "id", self.db.row_ids(table, column, app_ids))
 
     def lately_deleted_endpoints(self, tenant: str, since: datetime) -> list[str]:
-        """Return the app ids of the tenant's own endpoints whose deletion the audit log records."""
+        """Return the app ids of the tenant's endpoints that have been deleted since `since`.
+
+        They are read from the audit log. Endpoints that got all tenants' events are left out.
+        """
         return self.db.column(
             "SELECT app_id FROM @audit AS entry WHERE :of_tenant AND at >= :since "
             "AND action = 'delete' AND app_id IS NOT NULL AND is_internal IS NOT TRUE",
@@ -67,7 +70,11 @@ class TenantErasures:
         return any(self._has_any(table, condition) for table, condition in conditions.items())
 
     def is_name_in_use(self, tenant: str) -> bool:
-        """Return whether the tenant has an endpoint of its own, or its audit log mentions one."""
+        """Return whether a new tenant has started to use the name of a tenant that is being erased.
+
+        That is so if an endpoint now belongs to a tenant with that name. It is also so if the audit
+        log for that name mentions an endpoint which is not one of the erased tenant's.
+        """
         mentions = Sql("app_id IS NOT NULL AND is_internal IS NOT TRUE")
         is_new = Sql(f"app_id NOT IN (SELECT endpoint_id {_ERASED})", key=digest(tenant))
         return self._has_any("endpoints", self._own_endpoints(tenant)) or self._has_any(
@@ -118,7 +125,10 @@ class TenantErasures:
         self.db.insert("recoveries", [row | {"endpoint_id": app_id} for app_id in new])
 
     def erased_endpoints(self, job: Job, step: EndpointStep | None = None) -> dict[str, int]:
-        """Return the job's endpoints, or those that are at this step, as app ids with row ids."""
+        """Return the endpoints that the job erases. With `step`, return only those at that step.
+
+        The result maps each app id to the id of the row that tracks the endpoint's erasure.
+        """
         rows = self.db.select(["endpoint_id", "id", "position"], _ERASED, key=job.app_id)
         return {app_id: pk for app_id, pk, position in rows if step in (None, position)}
 
@@ -129,16 +139,21 @@ class TenantErasures:
         self.db.delete("recoveries", "id", row_ids)
 
     def delete_pending_work(self, app_ids: Collection[str]) -> None:
-        """Delete deleted endpoints' unsent mails, updates of Redis and jobs."""
+        """Delete the work that is pending for these deleted endpoints.
+
+        That is their unsent mails, their pending updates of Redis, and their jobs.
+        """
         db = self.db
         for table in ("notices", "syncs"):
             db.delete(table, "id", db.row_ids(table, "app_id", app_ids))
         rest = "FROM @recoveries WHERE :among AND COALESCE(kind, '') <> 'erased_endpoint'"
-        jobs = db.select_among(["id"], rest, "endpoint_id", app_ids)
-        db.delete("recoveries", "id", [pk for (pk,) in jobs])
+        db.delete("recoveries", "id", db.column_among("id", rest, "endpoint_id", app_ids))
 
     def delete_request_page(self, app_ids: Collection[str]) -> bool:
-        """Delete one page of these few endpoints' requests. Return whether none are left."""
+        """Delete one page of these endpoints' recorded requests. Return whether none are left.
+
+        Pass only a few app ids, since each adds a condition to the query.
+        """
         sizes = self.db.select(
             ["id", "event_count"],
             "FROM @requests WHERE :of_endpoints LIMIT :limit",
@@ -168,18 +183,24 @@ class TenantErasures:
         return positions, len(positions) == _EVENTS_IN_A_PAGE
 
     def late_commits(self, job: Job, positions: Collection[int]) -> list[int]:
-        """Return the row ids of the events to erase, among events that were stored after the call.
+        """Return those of the given event row ids that belong to the erased tenant.
 
-        Such an event was meant for an erased endpoint, or was published before the call and is not
-        meant for a new endpoint. So is an event that nobody wanted and that was published before
-        the call's commit, unless the tenant's name is in use again.
+        The given events were stored after `erase_tenant` was called, so they may instead belong to
+        a new tenant with the same name. An event belongs to the erased tenant in any of these
+        cases:
+
+        - It has a delivery to one of the erased endpoints.
+        - It was published before `erase_tenant` was called, and has no delivery to an endpoint of
+          the new tenant.
+        - It has no delivery at all, it was published before the transaction of `erase_tenant`
+          committed, and no new tenant uses the name.
         """
         if not positions:
             return []
         delivery = "SELECT 1 FROM @deliveries AS delivery WHERE delivery.event_id = event.id"
         unwanted = Sql(f"created_at <= :until AND NOT EXISTS ({delivery})", until=job.until)
-        rows = self.db.select_among(
-            ["id"],
+        return self.db.column_among(
+            "id",
             "FROM @events AS event WHERE :among AND (:unwanted "
             f"OR EXISTS ({delivery} AND delivery.endpoint_id IN (SELECT endpoint_id {_ERASED})) "
             f"OR created_at <= :since AND NOT EXISTS ({delivery} "
@@ -191,7 +212,6 @@ class TenantErasures:
             since=job.since,
             own=self._own_endpoints(job.tenant),
         )
-        return [position for (position,) in rows]
 
     def count_tenant_events(self, tenant: str, after: int, through: int, most: int) -> int:
         """Count the tenant's events in this range of row ids, but no more than `most`."""
@@ -207,13 +227,15 @@ class TenantErasures:
 
     def delete_keys_of_events(self, job: Job, event_ids: Collection[str]) -> None:
         rest = "FROM @keys WHERE tenant_digest = :key AND :among"
-        rows = self.db.select_among(["digest"], rest, "event_id", event_ids, key=job.app_id)
-        self.db.delete("keys", "digest", [key for (key,) in rows])
+        keys = self.db.column_among("digest", rest, "event_id", event_ids, key=job.app_id)
+        self.db.delete("keys", "digest", keys)
 
     def delete_account_page(self, job: Job, limit_keys: Sequence[str]) -> bool:
-        """Delete one page of the tenant's audit entries, keys, rate limit counts or usage.
+        """Delete one page of the tenant's rows from one of four tables.
 
-        Return whether any such row was found. `limit_keys` name the tenant's rate limits.
+        The tables hold the audit entries, the idempotency keys, the counts for rate limits, and the
+        usage. `limit_keys` are the keys under which the tenant's rate limits are counted. Return
+        whether any row was found.
         """
         db, times = self.db, {"since": job.since, "until": job.until}
         of_tenant = db.dialect.equals("tenant", job.tenant)
@@ -248,9 +270,11 @@ class TenantErasures:
         return any(self._delete_free_rows(*pair) for pair in conditions.items())
 
     def remove_from_tombstones(self, app_ids: Collection[str], label: str) -> None:
-        """Take these app ids out of all tombstones, and delete those that then apply to nothing.
+        """Remove these app ids from all tombstones, and delete any tombstone that has none left.
 
-        A tombstone that has `label` among its app ids is deleted in any case.
+        A tombstone is a row that keeps erased events from being recorded in the history again. The
+        erasure marks the tombstones that it adds by putting `label` in their lists of app ids.
+        Those tombstones are always deleted.
         """
         unneeded, removed = [], set(app_ids)
         for pk, stored in self.db.select(
@@ -264,10 +288,11 @@ class TenantErasures:
         self.db.delete("tombstones", "id", unneeded)
 
     def remove_from_deletions(self, tenant: str) -> None:
-        """Blank the tenant's name in the jobs that delete the rows of other deleted endpoints.
+        """Blank the erased tenant's name in every job of the kind `delete`.
 
-        Such a job is named after the tenant of any one of its events, even if its endpoint got all
-        tenants' events. So the job itself must go on.
+        Such a job deletes the rows that a deleted endpoint has left behind, and has a tenant's name
+        in its `tenant` column. The job itself must be kept. Its endpoint may have received all
+        tenants' events, in which case the job still has other tenants' rows to delete.
         """
         pks = self.db.column(
             "SELECT id FROM @recoveries WHERE kind = 'delete' AND :of_tenant",
@@ -284,16 +309,14 @@ class TenantErasures:
         )
 
     def _delete_free_rows(self, table: str, condition: Sql) -> bool:
-        """Delete up to one page of the rows that meet the condition, and return whether any does.
+        """Delete up to one page of the rows that meet the condition. Return whether any were found.
 
-        A row that another transaction has locked is left for a later call.
+        A row that another transaction has locked counts as found, but is left for a later call.
         """
         db, key = self.db, TABLES[table].key
         rows = f"FROM @{table} AS {TABLES[table].alias} WHERE :wanted"
         found = db.column(f"SELECT {key} {rows} LIMIT :limit", wanted=condition, limit=PAGE)
-        rest = f"FROM @{table} WHERE :among{db.dialect.lock_if_free}"
-        free = [value for (value,) in db.select_among([key], rest, key, found)]
         # Test the condition again, since `publish` may have taken over an idempotency key.
-        among = db.dialect.among(key, free)
+        among = db.dialect.among(key, db.lock_free_rows(table, found))
         db.delete(table, key, db.column(f"SELECT {key} {rows}", wanted=among & condition))
         return bool(found)

@@ -28,7 +28,7 @@ TENANT_TO_COUNT = Sql(
 
 
 class UsageRow(NamedTuple):
-    """A part of a tenant's usage on one day."""
+    """Counts that add to a tenant's usage on one day. A day can have several such rows."""
 
     tenant: str
     #: The number of days in UTC since 1970-01-01.
@@ -39,12 +39,18 @@ class UsageRow(NamedTuple):
 
 
 def today(db: Database) -> int:
-    """Return the number of the current day in UTC, also if the database stores local times."""
+    """Return the current day in UTC, as the number of days since 1970-01-01.
+
+    The result is the same if the database stores local times.
+    """
     return int(db.connector.now().timestamp() // _SECONDS_IN_A_DAY)
 
 
 def append_usage(db: Database, parts: Iterable[Sequence[Any]]) -> None:
-    """Insert one row for each tenant and day among `parts`, which have the fields of `UsageRow`."""
+    """Add up `parts` by tenant and day, and insert one row of usage for each sum.
+
+    Each of the `parts` has the fields of `UsageRow`.
+    """
     _insert_sums(db, parts, is_new=True)
 
 
@@ -75,9 +81,10 @@ class UsageCounts:
         append_usage(self.db, parts)
 
     def merge_usage(self) -> bool:
-        """Merge one page of new rows with the merged rows of the same tenants and days.
+        """Replace a page of newly added usage rows with one total for each tenant and day.
 
-        Return whether more new rows may be left. A locked row is skipped.
+        An existing total for the same tenant and day is merged into the new one. A row that another
+        transaction has locked is skipped. Return whether more new rows may be left.
         """
         db = self.db
         new = db.select(
@@ -92,7 +99,7 @@ class UsageCounts:
             tenants_by_day[day].add(tenant)
         rest = "FROM @usage WHERE day = :day AND :among AND COALESCE(is_new, FALSE) = FALSE"
         for day, tenants in tenants_by_day.items():
-            pks += [pk for (pk,) in db.select_among(["id"], rest, "tenant", tenants, day=day)]
+            pks += db.column_among("id", rest, "tenant", tenants, day=day)
         with db.transaction():
             # Lock by `id` alone, so that InnoDB locks no gap into which a writer would insert.
             rest = f"FROM @usage WHERE :among{db.dialect.lock_if_free}"

@@ -33,13 +33,13 @@ class AccountCalls(TenantScope):
     ) -> Plan:
         """Replace the tenant's plan, and return the new plan. Only staff may do this.
 
-        A limit that is `None` or left out follows the settings. An empty list allows nothing. No
-        endpoint and no waiting event is deleted. Raises `InvalidEvent` for a bad value.
+        For a limit that is `None` or left out, the default from the settings applies. An empty list
+        for `event_types` or `kinds` allows none. Lowering a limit deletes no endpoint and no
+        waiting event. Raises `InvalidEvent` for a bad value.
         """
-        limits = most_endpoints, history_days, rate_limit, event_types, kinds
-        plan = plans.clean_plan(self._hub.settings, dict(zip(Plan._fields, limits, strict=True)))
-        plans.set_plan(self._hub, self.tenant, plan)
-        return plan
+        values = most_endpoints, history_days, rate_limit, event_types, kinds
+        limits = dict(zip(Plan._fields, values, strict=True))
+        return plans.change_limits(self._hub, self.tenant, limits)
 
     @open_to("staff")
     def plan(self) -> Plan:
@@ -50,7 +50,7 @@ class AccountCalls(TenantScope):
     def standing(self) -> Standing:
         """Return the limits that apply to the tenant, and its suspension if it is suspended.
 
-        Where the plan sets no `most_endpoints` or `history_days`, the result has the default.
+        If the plan does not set `most_endpoints` or `history_days`, the default is filled in.
         """
         standing = self._hub.store.standing(self.tenant)
         most, days = standing.plan.most_endpoints, standing.plan.history_days
@@ -62,9 +62,10 @@ class AccountCalls(TenantScope):
 
     @open_to("staff", is_change=True)
     def suspend(self, reason: str) -> None:
-        """Stop all requests and polls for the tenant, whose events wait. Only staff may do this.
+        """Stop sending to the tenant's endpoints, and refuse their polls. Only staff may do this.
 
-        The customer can read `reason` in the portal and the API.
+        The tenant's events wait until the suspension ends. The customer can read `reason` in the
+        portal and the API.
         """
         plans.suspend(self._hub, self.tenant, reason)
 

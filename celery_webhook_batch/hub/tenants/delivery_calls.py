@@ -45,16 +45,17 @@ class DeliveryCalls(TenantScope):
     @open_to("writers")
     def pause(self, app_id: str) -> None:
         """Stop sending to the endpoint. New events wait, and are sent after `resume`."""
-        self._change_unless_held(app_id, paused_by=self._role)
+        self._change(self._record_unless_held(app_id).app_id, paused_by=self._role)
 
     @open_to("writers")
     def resume(self, app_id: str) -> None:
         """Start sending again to an endpoint that was paused, or that answered 410 Gone.
 
-        If the tenant is suspended, the pause ends, but nothing is sent until the suspension does.
+        If the tenant is suspended, the pause ends, but nothing is sent until the suspension ends
+        too.
         """
         if (endpoint := require_enabled(self._record_unless_held(app_id))).stop:
-            self._change_unless_held(app_id, paused_by=None, gone_at=None)
+            self._change(endpoint.app_id, paused_by=None, gone_at=None)
         elif self.health(app_id).state == "gone":  # So far only Redis knows of the 410.
             with audit.recording(self._hub, self._record(app_id), "resume"):
                 actions.act(self._hub.runtime, "resume", app_id)
@@ -68,7 +69,8 @@ class DeliveryCalls(TenantScope):
 
         The missed events are sent only by `enable` with `catch_up`, or by `recover`.
         """
-        self._change_unless_held(app_id, enabled=False, disabled_by=self._role)
+        app_id = self._record_unless_held(app_id).app_id
+        self._change(app_id, enabled=False, disabled_by=self._role)
 
     @open_to("writers")
     def enable(self, app_id: str, catch_up: bool = False) -> Count:
@@ -186,8 +188,9 @@ class DeliveryCalls(TenantScope):
     def send_again(self, event_id: str, app_id: str) -> None:
         """Queue one stored event for the endpoint, in a new request with the same event id.
 
-        The event is sent even if it was never meant for this endpoint, or if a later event has
-        replaced it. Raise `WrongState` if the event has expired.
+        The event is sent even if it was not queued for this endpoint when it was published, or if a
+        later event has replaced it under `keep_latest`. Raise `WrongState` if the event has
+        expired.
         """
         hub, endpoint = self._hub, require_enabled(self._endpoint_for_event(event_id, app_id))
         for event in hub.store.events([event_id]):

@@ -47,13 +47,21 @@ def clean_plan(settings: Settings, limits: Mapping[str, Any]) -> Plan:
     )
 
 
-def set_plan(hub: HubContext, tenant: str, plan: Plan) -> None:
+def change_limits(hub: HubContext, tenant: str, limits: Mapping[str, Any]) -> Plan:
+    """Set the named limits of the tenant's plan, keep its others, and return the new plan.
+
+    Raises `InvalidEvent` for a bad value. The limits that are kept are not validated again, since
+    they may name an event type that has since been removed from the catalogue.
+    """
+    given = clean_plan(hub.settings, limits)
     with hub.store.atomic():
         endpoints, old = _lock(hub, tenant)
+        plan = old.plan._replace(**{name: getattr(given, name) for name in limits})
         _save(hub, tenant, endpoints, old, old._replace(plan=plan))
         pairs = zip(Plan._fields, zip(old.plan, plan, strict=True), strict=True)
         if changes := {name: pair for name, pair in pairs if pair[0] != pair[1]}:
             audit.record(hub, tenant, "set_plan", changes)
+    return plan
 
 
 def suspend(hub: HubContext, tenant: str, reason: object) -> None:
@@ -65,13 +73,8 @@ def suspend(hub: HubContext, tenant: str, reason: object) -> None:
         )
     with hub.store.atomic():
         endpoints, old = _lock(hub, tenant)
-        _save(
-            hub,
-            tenant,
-            endpoints,
-            old,
-            Standing(old.plan, old.suspended_at or hub.store.now(), text),
-        )
+        new = Standing(old.plan, old.suspended_at or hub.store.now(), text)
+        _save(hub, tenant, endpoints, old, new)
         if text != old.suspension_reason:
             audit.record(hub, tenant, "suspend", {"reason": (old.suspension_reason, text)})
 
@@ -91,7 +94,7 @@ def has_kind(plan: Plan, kind: str | None) -> bool:
 
 
 def count_own(endpoints: Sequence[EndpointRecord]) -> int:
-    """Count the endpoints that the plan's limit applies to, which are all but staff's."""
+    """Count the endpoints that count toward `most_endpoints`: all that are not `staff_owned`."""
     return sum(not endpoint.staff_owned for endpoint in endpoints)
 
 
@@ -104,14 +107,15 @@ def touches(plan: Plan, pattern: str) -> bool:
 def check_endpoint(plan: Plan, old: EndpointRecord | None, new: EndpointRecord) -> None:
     """Raise `InvalidEndpoint` if a customer's new or changed endpoint asks for more than the plan.
 
-    Only what changes is checked, so an endpoint from before a lower plan can still be edited.
+    Only the values that change are checked. An endpoint that exceeds the plan because the plan was
+    later downgraded can therefore still be edited.
     """
     if problems := dict(_problems(plan, old, new)):
         raise InvalidEndpoint(problems)
 
 
 def outside_plan_text(plan: Plan, event_type: str) -> str:
-    """Return the translated sentence that says that the plan lacks a type, and what it has."""
+    """Return a translated message that the plan excludes this type, listing the included types."""
     if not (types := plan.event_types):
         return tr("Your plan includes no event types.")
     return tr(
@@ -131,18 +135,17 @@ def _problems(
         is_kept = old and pattern in old.event_types
         if not (is_kept or touches(plan, pattern)):
             yield "event_types", outside_plan_text(plan, pattern)
-    rate, most = (
-        None if old and old.rate_limit == new.rate_limit else new.rate_limit,
-        plan.rate_limit,
-    )
-    if rate and most and not 0 < parsing.rate(rate) <= parsing.rate(most):
+    rate, most = new.rate_limit, plan.rate_limit
+    is_new_rate = not old or old.rate_limit != rate
+    if is_new_rate and rate and most and not 0 < parsing.rate(rate) <= parsing.rate(most):
         yield "rate_limit", tr("Your plan allows a rate limit of at most {most}.", most=most)
 
 
 def _lock(hub: HubContext, tenant: str) -> tuple[list[EndpointRecord], Standing]:
     """Lock the tenant's endpoints and then the tenant's row, and return both.
 
-    The endpoints come first, so that a transaction can change an endpoint and then its tenant.
+    A transaction that changes an endpoint and then its tenant takes its locks in the same order, so
+    the two cannot deadlock.
     """
     return hub.store.lock_for_adding(tenant), hub.store.lock_standing(tenant)
 

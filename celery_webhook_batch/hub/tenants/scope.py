@@ -1,4 +1,4 @@
-"""`TenantScope`: whose webhooks a `TenantWebhooks` object manages, and for whom."""
+"""Defines `TenantScope`, which confines a `TenantWebhooks` to one tenant and one access level."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar, cast
 
 from ...base.concealing import conceals_variables
 from ...base.encoding import AppId
-from ...base.language import tr, tr_later
+from ...base.language import tr
 from ...config import catalogue
 from ...errors import WrongState
 from ..context import HubContext
@@ -24,9 +24,6 @@ from .access import Access, clean_actor
 from .limits import DEFAULT_LIMITS, limited_search, rate_limited
 from .records import Actor, Plan
 
-_HELD_BY_STAFF = tr_later("Our staff have stopped this endpoint. Please ask them about it.")
-
-
 #: Who may call a method. Each group includes those after it:
 #:
 #: limited readers  have an `Access` with `event_types`
@@ -38,7 +35,11 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def require_access(access: Access, audience: Audience) -> None:
-    """Raise `NotAllowed` if the access is too limited for something that is open to `audience`."""
+    """Raise `NotAllowed` if `access` is too limited for an action.
+
+    `audience` is the least privileged group that may perform the action, such as "readers" or
+    "writers".
+    """
     if access.event_types is not None and audience != "limited readers":
         raise NotAllowed(tr("Your access is limited to reading some types of event."))
     if access.read_only and audience == "writers":
@@ -46,11 +47,14 @@ def require_access(access: Access, audience: Audience) -> None:
 
 
 def open_to(audience: Audience, *, is_change: bool = False) -> Callable[[Method], Method]:
-    """Decorate a public method of `TenantWebhooks` with the widest group that may call it.
+    """Mark a public method of `TenantWebhooks` with the least privileged group that may call it.
 
-    The method raises `NotAllowed` for anybody else. A method for writers, and one for staff that
-    `is_change`, is also refused for a read-only access. Whatever the method records in the audit
-    log gets the object's actor. A test checks that every public method has this decorator.
+    The method raises `NotAllowed` for a caller with less access than `audience`. Set `is_change` on
+    a method for staff that changes something. A read-only caller is then refused even with
+    `staff=True`, just as for a method whose `audience` is "writers".
+
+    The method's entries in the audit log name the actor of the `TenantWebhooks` object. A test
+    checks that every public method has this decorator.
     """
 
     def decorate(method: Method) -> Method:
@@ -100,9 +104,10 @@ class TenantScope:
 
     @property
     def _actor(self) -> Actor:
-        """The actor that this object was given, or else the one that an outer block has named.
+        """The actor to name in the audit log.
 
-        With neither, the audit log says "customer" or "staff".
+        That is the actor that was passed to this object, or else the one from an enclosing
+        `acting_as` block. With neither, it is "customer" or "staff".
         """
         if self._actor_name:
             return Actor(self._actor_name)
@@ -119,20 +124,25 @@ class TenantScope:
         return self.staff if endpoint.all_tenants else endpoint.tenant == self.tenant
 
     def _own_record(self, app_id: str) -> EndpointRecord:
-        """Return the endpoint's record, for any change or action. See `_require_own`."""
+        """Return the record of an endpoint that the caller is about to change or act on.
+
+        Raises `NotAllowed` if the caller is a customer and the endpoint is `staff_owned`.
+        """
         return self._require_own(self._record(app_id))
 
     def _require_own(self, endpoint: EndpointRecord) -> EndpointRecord:
-        """Return the endpoint, or raise `NotAllowed` if it is staff's and a customer is acting."""
+        """Return the endpoint, but raise `NotAllowed` for a customer if it is `staff_owned`."""
         if endpoint.staff_owned and not self.staff:
             raise NotAllowed(tr("Our staff manage this endpoint. Please ask them about it."))
         return endpoint
 
     @contextmanager
     def _locked_own(self, app_id: str) -> Iterator[EndpointRecord]:
-        """Lock the endpoint in a transaction, so that staff cannot mark it during the block.
+        """Lock the endpoint in a transaction, and yield its record.
 
-        The caller must have found the endpoint with `_record`. See `_require_own`.
+        Raises `NotAllowed` if the caller is a customer and the endpoint is `staff_owned`. The lock
+        keeps staff from setting `staff_owned` during the block. This method does not check that the
+        endpoint is the tenant's, so the caller must first have found it with `_record`.
         """
         with self._hub.store.atomic():
             yield self._require_own(changes.lock_endpoint(self._hub, app_id))
@@ -162,18 +172,23 @@ class TenantScope:
         Raises `WrongState` if this object acts for a customer, and staff have paused or disabled
         the endpoint.
         """
-        endpoint = self._own_record(app_id)
-        if not self.staff and health.is_held_by_staff(endpoint):
-            raise WrongState(tr(_HELD_BY_STAFF))
+        return self._require_not_held(self._record(app_id))
+
+    def _require_not_held(self, endpoint: EndpointRecord) -> EndpointRecord:
+        if not self.staff and health.is_held_by_staff(self._require_own(endpoint)):
+            raise WrongState(tr("Our staff have stopped this endpoint. Please ask them about it."))
         return endpoint
 
-    def _change_unless_held(self, app_id: str, **fields: Any) -> None:
-        self._change(self._record_unless_held(app_id).app_id, **fields)
-
     def _change(self, app_id: str, **fields: Any) -> EndpointRecord:
+        """Set fields of an endpoint, and return its new record.
+
+        The caller must first have found the endpoint with `_record_unless_held`, which refuses a
+        customer if staff have paused or disabled it. That check is repeated once the row is locked,
+        since staff may have acted in between.
+        """
+
         def unless_held_meanwhile(endpoint: EndpointRecord) -> dict[str, Any]:
-            if not self.staff and health.is_held_by_staff(self._require_own(endpoint)):
-                raise WrongState(tr(_HELD_BY_STAFF))
+            self._require_not_held(endpoint)
             return fields
 
         return changes.change(self._hub, app_id, unless_held_meanwhile)

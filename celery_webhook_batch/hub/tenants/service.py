@@ -55,15 +55,14 @@ class TenantWebhooks(DeliveryCalls, AccountCalls, Generic[EndpointT, JobT, Event
     `ValidationError` in place of `InvalidEndpoint`.
 
     In place of the tenant you can pass an `Access`, which can limit what the object allows. `actor`
-    names the person in the audit log. With `staff=True`, no rate limit and no plan refuses a change
-    to an endpoint.
+    names the person in the audit log. With `staff=True`, changes to endpoints are exempt from the
+    rate limits and from the limits of the tenant's plan.
     """
 
     @open_to("readers")
     def endpoints(self) -> list[EndpointT]:
-        return list(
-            map(self._for_caller, filter(self._may_see, self._hub.store.endpoints_of(self.tenant)))
-        )
+        stored = self._hub.store.endpoints_of(self.tenant)
+        return [self._for_caller(endpoint) for endpoint in stored if self._may_see(endpoint)]
 
     @open_to("readers")
     def endpoint(self, app_id: str) -> EndpointT:
@@ -92,7 +91,7 @@ class TenantWebhooks(DeliveryCalls, AccountCalls, Generic[EndpointT, JobT, Event
     def find_or_create(
         self, /, *, idempotency_key: str | None = None, **fields: "typing.Unpack[EndpointFields]"
     ) -> tuple[EndpointT, bool]:
-        """Do the same as `create`, and return the endpoint with whether this call added it."""
+        """Do the same as `create`, but return (the endpoint, whether this call added it)."""
         hub = self._hub
         values = self._allowed_fields(fields) | {"tenant": self.tenant}
         endpoint = changes.build_endpoint(hub, values, by_customer=not self.staff)
@@ -187,10 +186,11 @@ class TenantWebhooks(DeliveryCalls, AccountCalls, Generic[EndpointT, JobT, Event
 
     @open_to("writers")
     def backfill(self, app_id: str, since: datetime, until: datetime | None = None) -> JobT:
-        """Start a job that sends a period's stored events which were never meant for the endpoint.
+        """Start a job that sends past events to an endpoint that was not subscribed to them then.
 
-        The job sends those that match the endpoint's present event types and filter. The result is
-        the same as for `recover`.
+        The job sends the period's stored events that match the endpoint's present event types and
+        filter, but that have never been addressed to the endpoint. The result has the job's
+        `total`, `is_exact` and `remaining()`.
         """
         return self._send_period(app_id, "backfill", self._period(since, until), False)
 
@@ -198,10 +198,10 @@ class TenantWebhooks(DeliveryCalls, AccountCalls, Generic[EndpointT, JobT, Event
     def count_past_events(
         self, app_id: str, since: datetime, until: datetime | None = None
     ) -> dict[str, Count]:
-        """Count the events that each way of sending a period's events would send now.
+        """Count the events that `recover` and `backfill` would send for this period if called now.
 
-        The keys are `recover`, `everything` (for `recover` with that option) and `backfill`. The
-        call counts as one of a customer's searches.
+        The result's keys are `recover`, `everything` (for `recover` with `everything=True`) and
+        `backfill`. For a customer, the call counts toward the rate limit on searches.
         """
         count = partial(starting.count_period, self._hub, self._record(app_id))
         period = self._period(since, until)
@@ -216,8 +216,8 @@ class TenantWebhooks(DeliveryCalls, AccountCalls, Generic[EndpointT, JobT, Event
     def dismiss_all(self, app_id: str, waiting: bool = False) -> JobT:
         """Start a job that dismisses all of the endpoint's events that are set aside or not sent.
 
-        With `waiting`, the job also dismisses the events that wait to be sent. The result is the
-        same as for `recover`.
+        With `waiting`, the job also dismisses the events that wait to be sent. The result has the
+        job's `total`, `is_exact` and `remaining()`.
         """
         endpoint = self._record_unless_held(app_id) if waiting else self._own_record(app_id)
         return self._as_job(starting.dismiss_all(self._hub, endpoint.app_id, waiting=bool(waiting)))
@@ -268,11 +268,9 @@ class TenantWebhooks(DeliveryCalls, AccountCalls, Generic[EndpointT, JobT, Event
     @open_to("limited readers")
     def event(self, event_id: str, *, length: int | None = None) -> EventT:
         """Return one of the tenant's events, or raise `NotFound`."""
-        is_an_id = id_query(event_id).event_id
-        for event in (
-            cast(Any, self.events(text=event_id, limit=1, length=length)) if is_an_id else ()
-        ):
-            return cast(EventT, event)
+        if id_query(event_id).event_id:
+            for event in cast(Any, self.events(text=event_id, limit=1, length=length)):
+                return cast(EventT, event)
         raise NotFound(tr("There is no such event."))
 
     def _as_endpoint(self, record: EndpointRecord) -> EndpointT:
@@ -289,7 +287,8 @@ class TenantWebhooks(DeliveryCalls, AccountCalls, Generic[EndpointT, JobT, Event
     def _test_destination(self, old: EndpointRecord | None, new: EndpointRecord) -> None:
         """Raise `InvalidEndpoint` if a new or changed destination does not work.
 
-        This makes requests, so it counts as a test event, and runs before any row is locked.
+        The test makes requests to the destination's service. It therefore counts toward the rate
+        limit on test events, and must run before any row is locked.
         """
         if new.has_destination and new.destination != (old and old.destination):
             if not self.staff:
@@ -302,8 +301,10 @@ class TenantWebhooks(DeliveryCalls, AccountCalls, Generic[EndpointT, JobT, Event
     def _check_new(self, new: EndpointRecord) -> EndpointRecord | None:
         """Return the endpoint that an earlier call added with the same idempotency key, if any.
 
-        Otherwise raise `LimitReached` if the caller may add no further endpoint. Other callers wait
-        until the transaction ends, so that neither answer is outdated before then.
+        Otherwise check that the caller may add the endpoint, and return `None`. Raises
+        `LimitReached` if the tenant has too many endpoints. A lock makes concurrent calls wait
+        until this transaction ends, so they cannot add a duplicate or exceed the limit in the
+        meantime.
         """
         if self.staff and not new.creation_digest:
             return None
@@ -331,12 +332,9 @@ class TenantWebhooks(DeliveryCalls, AccountCalls, Generic[EndpointT, JobT, Event
 
     def _period(self, since: object, until: object) -> tuple[datetime, datetime]:
         """Parse the bounds of a job's period. The end defaults to now."""
-        start = event_search.parse_time(self._hub, "since", since)
-        end = (
-            self._hub.store.now()
-            if until is None
-            else event_search.parse_time(self._hub, "until", until)
-        )
+        hub = self._hub
+        start = event_search.parse_time(hub, "since", since)
+        end = hub.store.now() if until is None else event_search.parse_time(hub, "until", until)
         if start > end:
             raise InvalidEvent("The start of the period must not be after its end.")
         return start, end

@@ -7,9 +7,10 @@ from django.db import connection, transaction
 from django.db.models import signals
 from django.test.utils import CaptureQueriesContext
 
-from celery_webhook_batch.contrib.django import history
+from celery_webhook_batch.contrib.django import history, publish
 from celery_webhook_batch.contrib.django.models import OutboxEntry, Recovery, WebhookEndpoint
 from celery_webhook_batch.contrib.django.outbox_contents import PUBLISHED_APP_ID, events_of
+from celery_webhook_batch.hub.erasure import tenant_erasure
 from celery_webhook_batch.hub.events import publishing
 from tests.hub.support import LONG_AGO, add_endpoint
 from tests.support.docs import run_example
@@ -53,6 +54,17 @@ def test_an_endpoint_that_the_application_protects_stops_the_erasure(site, make_
     finally:
         signals.pre_delete.disconnect(protect, WebhookEndpoint)
     assert (WebhookEndpoint.objects.count(), history.erasure_progress("acme")) == (1, None)
+
+
+def test_an_old_idempotency_key_does_not_count_in_another_database(make_endpoint, monkeypatch):
+    monkeypatch.setattr(tenant_erasure, "_SMALL", 0)  # The job has yet to reach the key.
+    make_endpoint("acme")
+    old = publish("a", 1, tenant="acme", idempotency_key="welcome")
+    history.erase_tenant("acme")
+    make_endpoint("acme")
+    with transaction.atomic("other"):
+        new = publish("a", 2, tenant="acme", idempotency_key="welcome", using="other")
+    assert [event.event_id for event in history.events(tenant="acme")] == [new, old]
 
 
 def test_the_outbox_loses_only_the_tenants_earlier_events(site, make_endpoint):

@@ -1,6 +1,7 @@
 """`add_tables`, migrations, and the setting `database`."""
 
 import json
+import os
 import re
 import shutil
 from contextlib import suppress
@@ -18,6 +19,7 @@ from celery_webhook_batch import ConfigurationError
 from celery_webhook_batch.contrib.sqlalchemy import TenantWebhooks, add_tables, history, publish
 from celery_webhook_batch.hub.store.schema import TABLES
 from celery_webhook_batch.operations.doctor import diagnose
+from harness.processes import wait_until
 from tests.support.fake_aws import KEY, RESOURCES
 from tests.upgrade import alembic_of_0_3_0
 
@@ -62,6 +64,7 @@ def emptied(engine):
     Base.metadata.drop_all(engine)
     yield
     with engine.begin() as connection:
+        connection.execute(text("DROP TABLE IF EXISTS alembic_version"))
         Base.metadata.drop_all(connection)
         Base.metadata.create_all(connection)
 
@@ -157,7 +160,7 @@ def test_the_command_migrate_adds_what_is_missing_and_nothing_else(
         connection.execute(text("ALTER TABLE webhook_batch_webhookendpoint DROP COLUMN polled_at"))
         connection.execute(text("DROP TABLE webhook_batch_tombstone"))
         max(links.indexes, key=lambda index: index.name).drop(connection)
-    assert "celery webhooks migrate" in problems(site)
+    assert "celery -A <your app> webhooks migrate" in problems(site)
     assert migrate() == [
         "Added the column webhook_batch_webhookendpoint.polled_at.",
         "Added the index on webhook_batch_sentevent (position).",
@@ -177,6 +180,19 @@ def test_the_commands_add_a_destination_to_0_3_0s_tables(site, engine, emptied, 
     added = site.command("webhooks", "endpoints", "add", "t", "EventBridge", destination)
     assert ("event_bus" in added.stdout, "hunter2" in added.stdout) == (True, False)
     assert [endpoint.kind for endpoint in TenantWebhooks("t").endpoints()] == ["eventbridge"]
+
+
+if os.environ.get("TEST_DATABASE") == "postgres":
+
+    def test_migrate_lets_others_pass_while_it_waits_for_a_transaction(site, engine, beside, sql):
+        count = "SELECT count(*) FROM webhook_batch_webhookendpoint"
+        sql("ALTER TABLE webhook_batch_webhookendpoint DROP COLUMN polled_at")
+        with engine.begin() as connection:
+            connection.execute(text(count))
+            run = beside(lambda: list(site.runtime.hub.migrate()))
+            wait_until(lambda: sql("SELECT 1 FROM pg_locks WHERE NOT granted"))
+            assert beside(lambda: sql(count)).result(30) == [(0,)]
+        assert run.result(30) == ["Added the column webhook_batch_webhookendpoint.polled_at."]
 
 
 def test_migrate_commits_beside_a_listener_that_sends_begin(site, tmp_path):

@@ -14,7 +14,7 @@ from ....hub.core import current_hub
 from ....hub.history import past_requests
 from ....hub.records import RequestRecord
 from .base import BaseModel
-from .columns import NameField
+from .columns import NameField, PlainInMigrations
 
 
 class _SentBodyDescriptor(DeferredAttribute):
@@ -41,7 +41,7 @@ class _SentBodyDescriptor(DeferredAttribute):
         vars(batch)[self.field.attname] = value
 
 
-class _BodyField(models.TextField):
+class _BodyField(PlainInMigrations, models.TextField):
     """The field for `SentBatch.body`, whose attribute can differ from its column.
 
     Reading the attribute returns the request body that was sent. Saving writes back only what the
@@ -57,10 +57,6 @@ class _BodyField(models.TextField):
     def value_from_object(self, obj: Any) -> Any:
         """Return the raw column, so that `dumpdata` does not write out a rebuilt body."""
         return self.pre_save(obj, add=False)
-
-    def deconstruct(self) -> Any:
-        name, _, arguments, options = super().deconstruct()
-        return name, "django.db.models.TextField", arguments, options
 
 
 class SentBatch(BaseModel):

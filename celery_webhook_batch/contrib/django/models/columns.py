@@ -1,9 +1,20 @@
-"""A text column and an index that work on every database, including MySQL."""
+"""Field and index classes that several models use."""
 
 from typing import Any
 
 from django.db import models
 from django.db.models.lookups import Exact
+
+
+class PlainInMigrations(models.Field):
+    """A custom field that appears in migrations as the Django field on which it is based.
+
+    The migration files therefore need to import nothing from this package.
+    """
+
+    def deconstruct(self) -> Any:
+        name, _, arguments, options = super().deconstruct()
+        return name, f"django.db.models.{self.get_internal_type()}", arguments, options
 
 
 class _Exact(Exact):
@@ -17,15 +28,11 @@ class _Exact(Exact):
         return f"({plain} AND BINARY {plain})", [*values, *values]
 
 
-class NameField(models.CharField):
+class NameField(PlainInMigrations, models.CharField):
     """A `CharField` whose `exact` lookup respects case, accents and spaces on every database."""
 
     def get_lookup(self, lookup_name: str) -> Any:
         return _Exact if lookup_name == "exact" else super().get_lookup(lookup_name)
-
-    def deconstruct(self) -> Any:
-        name, _, arguments, options = super().deconstruct()
-        return name, "django.db.models.CharField", arguments, options
 
 
 class SparseIndex(models.Index):

@@ -11,13 +11,14 @@ from django.db import models
 from ....base.concealing import masked
 from ....hub.endpoints.encryption import decrypted, encrypted, is_encrypted
 from ..project import webhook_settings
+from .columns import PlainInMigrations
 
 
 def encryption_keys() -> Any:
     return webhook_settings().encryption_keys
 
 
-class _Encrypted(models.Field):
+class _Encrypted(PlainInMigrations):
     def get_db_prep_save(self, value: Any, connection: Any) -> Any:
         # Sentry records query parameters, so give the value a masked `repr`. It is masked both
         # before and after Django prepares it, because a driver may get it in a wrapper or as new
@@ -37,11 +38,6 @@ class _Encrypted(models.Field):
                 "To find an endpoint by its URL, filter by host."
             )
         return super().get_lookup(lookup_name)
-
-    def deconstruct(self) -> Any:
-        """Describe the field to migrations as a plain Django field, so that they need no key."""
-        name, _, arguments, options = super().deconstruct()
-        return name, f"django.db.models.{self.get_internal_type()}", arguments, options
 
 
 def _decrypt_if_needed(value: Any) -> Any:

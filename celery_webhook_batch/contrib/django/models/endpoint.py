@@ -32,6 +32,7 @@ from ..connector import DjangoConnector
 from ..databases import primary_alias
 from ..validation import as_validation_error, clean_period
 from .base import BaseModel, PrimaryManager, PrimaryQuerySet
+from .columns import PlainInMigrations
 from .encryption import EncryptedJSON, EncryptedText
 from .events import Delivery
 from .recoveries import Recovery
@@ -39,8 +40,8 @@ from .recoveries import Recovery
 _ACTOR_CHOICES = [("staff", "staff"), ("customer", "customer")]
 
 
-class _KindField(models.CharField):
-    """An endpoint's kind, of which the column stores only the first characters."""
+class _KindField(PlainInMigrations, models.CharField):
+    """The field for an endpoint's `kind`. Its column stores only the first four characters."""
 
     def from_db_value(self, value: str | None, *_: Any) -> str | None:
         return kind_from_column(value)
@@ -50,11 +51,6 @@ class _KindField(models.CharField):
 
     def run_validators(self, value: Any) -> None:
         super().run_validators(kind_to_column(value))
-
-    def deconstruct(self) -> Any:
-        """Describe the field to migrations as a plain Django field."""
-        name, _, arguments, options = super().deconstruct()
-        return name, "django.db.models.CharField", arguments, options
 
 
 class _EndpointQuerySet(PrimaryQuerySet["WebhookEndpoint"]):
@@ -346,7 +342,11 @@ class WebhookEndpoint(EndpointFacts, BaseModel):
 
 
 def _record_change(using: str, old: EndpointRecord | None, new: EndpointRecord | None) -> None:
-    """Add a change to the audit log, unless it is to a copy in a database that no worker reads."""
+    """Record a change to an endpoint in the audit log.
+
+    `using` is the alias of the database in which the endpoint changed. Nothing is recorded unless
+    that is the database that workers read, since an endpoint in any other is only a copy.
+    """
     if using == primary_alias():
         audit.record_change(current_hub(), old, new)
 
