@@ -29,6 +29,8 @@ SECRET = os.environ.get("WEBHOOK_SECRET") or generate_secret()
 SHOP_URL = os.environ.get("SHOP_URL", "http://127.0.0.1:8000")
 PARTNERS = ("acme", "globex", "initech")
 DATABASE_FILE = os.environ.get("DATABASE_FILE", "fastapi_shop.sqlite3")
+#: Another database, with a driver that is both async and not, such as postgresql+psycopg.
+DATABASE_URL = os.environ.get("DATABASE_URL")
 
 
 class Payment(BaseModel):
@@ -59,7 +61,7 @@ class OrderShipped(BaseModel):
 celery_app = Celery("fastapi_shop", broker=os.environ.get("REDIS_URL", "redis://localhost:6379/0"))
 celery_app.conf.update(
     imports=["celery_webhook_batch"],
-    webhook_batch_database=f"sqlite:///{DATABASE_FILE}",  # Workers need no async driver.
+    webhook_batch_database=DATABASE_URL or f"sqlite:///{DATABASE_FILE}",  # Workers are not async.
     webhook_batch_event_types={
         "order.placed": OrderPlaced,
         "order.shipped": OrderShipped,
@@ -82,7 +84,7 @@ celery_app.conf.update(
     webhook_batch_allowed_networks=["127.0.0.0/8"],  # Only for a local receiver.
 )
 
-engine = create_async_engine(f"sqlite+aiosqlite:///{DATABASE_FILE}")
+engine = create_async_engine(DATABASE_URL or f"sqlite+aiosqlite:///{DATABASE_FILE}")
 Session = async_sessionmaker(engine, expire_on_commit=False)
 
 

@@ -20,7 +20,7 @@ from celery_webhook_batch.contrib.sqlalchemy import TenantWebhooks, add_tables, 
 
 app = Flask(__name__)
 database_file = os.path.abspath(os.environ.get("DATABASE_FILE", "flask_shop.sqlite3"))
-app.config["SQLALCHEMY_DATABASE_URI"] = f"sqlite:///{database_file}"
+app.config["SQLALCHEMY_DATABASE_URI"] = os.environ.get("DATABASE_URL", f"sqlite:///{database_file}")
 app.register_blueprint(portal, url_prefix="/webhooks")
 app.register_blueprint(api, url_prefix="/api")
 app.register_blueprint(console, url_prefix="/console")

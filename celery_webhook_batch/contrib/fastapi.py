@@ -142,10 +142,8 @@ def _to_web_request(request: fastapi.Request) -> WebRequest:
         return bytes(body)
 
     # `path` includes a `root_path` that was set on the server, but not one set on the FastAPI app.
-    path, root = (
-        request.scope["path"],
-        request.scope.get("app_root_path", request.scope.get("root_path", "")),
-    )
+    path = request.scope["path"]
+    root = request.scope.get("app_root_path", request.scope.get("root_path", ""))
     return WebRequest(
         method=request.method,
         path=path if path.startswith(f"{root}/") else root + path,
@@ -162,7 +160,7 @@ def _to_web_request(request: fastapi.Request) -> WebRequest:
 
 
 def _call_tenant_function(request: fastapi.Request, function: Callable[..., Any]) -> Any:
-    """Call the user's function that says who is signed in, such as `portal_tenant`, for its result.
+    """Call the function in a setting such as `portal_tenant`, and return who it says is signed in.
 
     Raises `_NeedsDependency` instead if the function has to run as a FastAPI dependency.
     """

@@ -107,6 +107,9 @@ CREDENTIALS = {
     ),
 }
 FIELDS = BASIC | CREDENTIALS
+#: The HTML attributes that keep a typed secret off the screen and out of the browser's form
+#: history. A password field would invite password managers to overwrite the value with a login.
+SECRET_INPUT = {"class": "concealed", "autocomplete": "off", "spellcheck": "false"}
 #: The fields that every kind of endpoint has.
 _FOR_ALL_KINDS = ("description", "event_types", "filter", "format", "notify_email")
 _BY_FORMAT = "default"
@@ -128,7 +131,7 @@ class Edit(NamedTuple):
 
 
 def names_for(kind: str | None) -> list[str]:
-    """Return the names in `FIELDS` that apply to a kind of endpoint."""
+    """Return the names of the form fields that apply to a kind of endpoint, such as "poll"."""
     if kind in (None, "push"):
         return list(FIELDS)
     return [
@@ -149,7 +152,10 @@ def without_query(url: str) -> str:
 
 
 def url_without_credentials(settings: Settings, endpoint: EndpointRecord) -> str:
-    """Return the endpoint's URL with `***` for its user, password and query, or a secret path."""
+    """Return the endpoint's URL with `***` in place of its user, password and query string.
+
+    If the path itself is a secret, as with a chat service, everything after the origin is masked.
+    """
     if has_secret_path(settings, endpoint):
         return f"{endpoint.origin}/{MASK}"
     return without_query(masked(endpoint.url))
@@ -296,7 +302,10 @@ def _reject_mask(typed: str) -> str:
 
 
 def _parse_url(typed: str, stored_url: str) -> str:
-    """Return a submitted URL. A final `?***` keeps the stored query, if the origin is the same."""
+    """Return a submitted URL, with the stored query string in place of a trailing `?***`.
+
+    The query string is restored only if the URL has the same origin as the stored URL.
+    """
     start, _, query = typed.strip().partition("?")
     with suppress(ValueError):
         if query == MASK and parse_url(start).origin == parse_url(stored_url).origin:
@@ -350,10 +359,8 @@ def _merge_oauth2_fields(settings: Settings, stored: EndpointRecord | None, edit
     typed = {name: edit.changes.pop(name) for name in _OAUTH2_FIELDS if name in edit.changes}
     if not typed or edit.problems.keys() & _OAUTH2_FIELDS:
         return
-    client, shown_audience = (
-        _oauth2_of(stored) | typed,
-        initial_values(settings, stored)["audience"],
-    )
+    client = _oauth2_of(stored) | typed
+    shown_audience = initial_values(settings, stored)["audience"]
     params = dict(client.get("params", {}))
     if (audience := client.pop("audience", shown_audience)) or shown_audience:
         params["audience"] = audience

@@ -12,6 +12,10 @@ from ..hub.tenants.service import TenantWebhooks
 Service = TenantWebhooks[Any, Any, Any, Any]
 
 
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
 def describe_number(count: Count) -> str:
     """Return a count as text, such as "12", or "at least 10,000" if the count is not exact."""
     return count_text(count if count.is_exact else None, count)
@@ -51,7 +55,7 @@ def describe_queued(service: Service, app_id: str, count: Count) -> str:
         )
     if not (count or count.is_exact):
         sent = tr("The events are being looked for, and any that are found are queued.")
-    return sentences(sent[:1].upper() + sent[1:], describe_hold(service, app_id))
+    return sentences(capitalised(sent), describe_hold(service, app_id))
 
 
 def describe_dismissible(health: Health, *, waiting: bool) -> str:

@@ -44,7 +44,7 @@ class TestWhoGetsIntoTheConsole:
         assert PATHS.keys() - PAGES.keys() == {"stylesheet"}
 
     @pytest.mark.parametrize("answer", ["no setting", None, False, "t", True, {"actor": "a"}])
-    def test_nobody_without_a_staff(self, portal, console_pages, answer):
+    def test_nobody_without_a_staff(self, portal, console_pages, answer, site, caplog):
         if answer != "no setting":
             portal.configure(console_staff=lambda request: answer)
         customer = portal.customer()
@@ -52,6 +52,9 @@ class TestWhoGetsIntoTheConsole:
             response = request_page(customer, name, path)
             assert response.status_code == (403 if answer in ("no setting", None, False) else 503)
             assert not re.search(r"alert|It is|<nav", response.text)
+        # Without the setting, Django goes by the admin's login, so nothing is missing there.
+        lacks_the_setting = answer == "no setting" and "webhook_batch_database" in site.conf
+        assert ("set webhook_batch_console_staff" in caplog.text) == lacks_the_setting
 
     @pytest.mark.parametrize(
         ("role", "refused"),

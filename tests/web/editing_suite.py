@@ -89,6 +89,16 @@ class TestWarningsAboutTheUrl:
         assert ("Saved. Deliveries are stopped until the new URL is verified." in saved) == verifies
 
 
+@pytest.mark.parametrize(("kind", "name"), [("push", "client_secret"), ("s3", "secret_access_key")])
+def test_a_form_with_an_error_keeps_a_typed_secret_but_hides_it(portal, aws, kind, name):
+    portal.configure()
+    customer = portal.customer()
+    fields = fields_of(customer.html("add", kind=kind)) | {name: "hunter2"}
+    page = customer.post(path_of("add"), params={"kind": kind}, data=fields)
+    assert (page.status_code, page.text.count("hunter2")) == (422, 1)
+    assert re.search(r'<input [^>]*autocomplete="off" class="concealed"[^>]*"hunter2"', page.text)
+
+
 def test_the_error_summary_links_to_each_wrong_field(portal):
     customer = portal.customer()
     wrong = {"url": "", "envelope": "?", "rate_limit": "?", "ca_cert": "?"}

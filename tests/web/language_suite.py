@@ -95,6 +95,7 @@ class TestLanguages:
         text = customer.read("endpoint", app_id)
         assert re.search(r"1\.000 Ereignisse wurden nicht .* vom \d\d\.\d\d\.\d{4}, \d\d:", text)
 
+    @pytest.mark.thorough
     def test_no_english_is_left_on_any_page(self, portal, tmp_path):
         """The test's language turns each text into "§", so any word left is untranslated."""
 

@@ -60,6 +60,16 @@ class TestCredentialsInThePortal:
         assert [signature[:3] for signature in signatures] == ["v1a", "v2a", "v1,"]
         assert service.rotate_secret(app_id).startswith("whsk_")
 
+    @pytest.mark.parametrize("ending", ["?key=hunter2", "#key=hunter2"])
+    def test_no_page_shows_what_follows_the_path_of_a_url(self, portal, ending):
+        app_id, customer = (
+            portal.add_endpoint(url=f"https://a.example/in{ending}"),
+            portal.customer(),
+        )
+        pages = [customer.html("home"), customer.html("events")]
+        pages += (customer.html(page, app_id) for page in ("endpoint", "edit", "delete"))
+        assert all("a.example/in" in page and "hunter2" not in page for page in pages)
+
     @pytest.mark.parametrize("keys", [None, [NEW_KEY]], ids=["missing", "wrong"])
     def test_without_the_key_no_page_tells_of_it_or_overwrites_anything(self, portal, sql, keys):
         portal.configure(encryption_keys=OLD_KEY)

@@ -37,7 +37,7 @@ def render(name: str, context: Mapping[str, Any], request: HttpRequest | None = 
 
 
 def render_original(name: str, context: Mapping[str, Any]) -> str:
-    """Render one of the package's templates, without any template that the project overrides."""
+    """Render a template as the package ships it, ignoring any override by the project."""
     return _make_engine(None, None).get_template(name).render(make_context(dict(context)))
 
 
@@ -47,10 +47,8 @@ def _make_engine(project_engine: Engine | None, folder: str | None) -> Engine:
 
     It looks in `folder` first, then in the project's usual places, and then in the package.
     """
-    base, package_folders = (
-        project_engine or Engine(),
-        [FOLDER, Path(__file__).parent / "templates"],
-    )
+    base = project_engine or Engine()
+    package_folders = [FOLDER, Path(__file__).parent / "templates"]
     return Engine(
         dirs=base.dirs,
         context_processors=base.context_processors,

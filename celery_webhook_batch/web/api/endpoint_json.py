@@ -11,7 +11,7 @@ from ...hub.endpoints.filters import as_list
 from ...hub.endpoints.record import EndpointRecord
 from ...hub.status import health
 from .. import destination_fields
-from ..form_fields import MASK, has_mask, has_secret_path, masked, without_query
+from ..form_fields import MASK, has_mask, masked, url_without_credentials, without_query
 from .calls import iso
 from .problems import invalid
 
@@ -24,6 +24,7 @@ _UNMASKED_FIELDS = (
     "notify_language",
     "ca_cert",
 )
+_HEALTH_FIELDS = ("state", "why", "what_next", "waiting", "set_aside", "not_sent")
 
 
 def to_json(hub: HubContext, endpoints: Sequence[EndpointRecord]) -> list[dict[str, Any]]:
@@ -43,11 +44,7 @@ def to_json(hub: HubContext, endpoints: Sequence[EndpointRecord]) -> list[dict[s
             "created_at": iso(endpoint.created_at),
             "old_secrets_end": iso(endpoint.old_secrets_end),
             "health": {
-                **{name: getattr(endpoint_health, name) for name in ("state", "why", "what_next")},
-                **{
-                    name: getattr(endpoint_health, name)
-                    for name in ("waiting", "set_aside", "not_sent")
-                },
+                **{name: getattr(endpoint_health, name) for name in _HEALTH_FIELDS},
                 "waiting_at_least": endpoint_health.waiting or endpoint_health.at_least.waiting,
                 "refused_event_id": endpoint_health.refused_event_id,
                 "held_by_staff": endpoint_health.is_held_by_staff,
@@ -75,9 +72,10 @@ def secret_of(endpoint: EndpointRecord) -> dict[str, str | None]:
 def restore_masked(
     settings: Settings, stored: EndpointRecord | None, submitted: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """Return the submitted fields, with the stored credential wherever its mask was sent back.
+    """Return the submitted fields, with the stored credentials in place of their masks (`***`).
 
-    A caller can therefore read an endpoint, edit the JSON and send all of it in a PATCH.
+    The API masks credentials in its responses. Restoring them lets a caller read a field, edit a
+    part of it and send it back in a PATCH.
     """
     shown = _masked_credentials(settings, stored) if stored else {}
     fields = dict(submitted)
@@ -126,13 +124,9 @@ def _masked_credentials(settings: Settings, endpoint: EndpointRecord) -> dict[st
             name: value if name in COMMON_PARAMS else MASK
             for name, value in client["params"].items()
         }
-    is_secret = _lacks_credentials(endpoint) or has_secret_path(settings, endpoint)
+    url = url_without_credentials(settings, endpoint) if endpoint.url else None
     return {
-        "url": None
-        if not endpoint.url
-        else f"{endpoint.origin}/{MASK}"
-        if is_secret
-        else without_query(masked(endpoint.url)),
+        "url": f"{endpoint.origin}/{MASK}" if url and _lacks_credentials(endpoint) else url,
         "headers": dict.fromkeys(endpoint.headers, MASK),
         "oauth2": client or None,
         "client_cert": MASK if endpoint.client_cert else None,
@@ -141,5 +135,8 @@ def _masked_credentials(settings: Settings, endpoint: EndpointRecord) -> dict[st
 
 
 def _lacks_credentials(endpoint: EndpointRecord) -> bool:
-    """Return whether the credentials were left out for the caller, or cannot be decrypted."""
+    """Return whether the endpoint's record has no usable credentials.
+
+    Either they were removed because the caller may not see them, or they cannot be decrypted.
+    """
     return endpoint.is_unreadable or not endpoint.secret

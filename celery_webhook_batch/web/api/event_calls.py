@@ -56,8 +56,8 @@ def get(call: ApiCall, event_id: str) -> Any:
     """Return an event's JSON, including its data.
 
     Some endpoints get the event in a custom request format. For each such endpoint, the field
-    `sent` has the start of the last request body that carried the event. An access with
-    `event_types` does not get that field.
+    `sent` has the start of the last request body that carried the event. A caller who is limited to
+    some event types does not get that field.
     """
     event = call.service.event(event_id)
     if call.service.access.event_types is not None:
@@ -102,28 +102,19 @@ def event_types(call: ApiCall) -> Any:
     listing = call.paginate(
         remaining,
         lambda event_type: event_type.name,
-        lambda page: [
-            {
-                name: getattr(event_type, name)
-                for name in (
-                    "name",
-                    "description",
-                    "example",
-                    "schema",
-                    "keep_latest",
-                    "expires_after",
-                )
-            }
-            | {
-                "deprecated": event_type.deprecated or None,
-                "in_plan": call.is_in_plan(event_type.name),
-                "changed_fields": list(event_type.changed_fields),
-                "delivery_notes": stale_notes(event_type),
-            }
-            for event_type in page
-        ],
+        lambda page: [_event_type_json(call, event_type) for event_type in page],
     )
     return listing | {"is_complete": bool(call.hub.settings.allowed_types)}
+
+
+def _event_type_json(call: ApiCall, event_type: catalogue.EventType) -> dict[str, Any]:
+    names = ("name", "description", "example", "schema", "keep_latest", "expires_after")
+    return {name: getattr(event_type, name) for name in names} | {
+        "deprecated": event_type.deprecated or None,
+        "in_plan": call.is_in_plan(event_type.name),
+        "changed_fields": list(event_type.changed_fields),
+        "delivery_notes": stale_notes(event_type),
+    }
 
 
 def _tenant_app_ids(call: ApiCall) -> set[str]:

@@ -66,9 +66,10 @@ def serve(project: Project, name: str, request: WebRequest) -> WebResponse:
 
 
 def _serve_index(project: Project, request: WebRequest) -> WebResponse:
-    """Answer at the API's own address. The request's path has no final slash.
+    """Answer a request for the API's root URL. `request.path` must have no trailing slash.
 
-    The address is not in `PATHS`, so that a route which the application has there comes first.
+    The root URL is deliberately left out of `PATHS`. If the application has its own route at that
+    URL, the application's route therefore gets the request.
     """
     if request.method in ("GET", "HEAD"):
         settings = project.hub.settings
@@ -109,6 +110,8 @@ def _dispatch(project: Project, path: str, request: WebRequest) -> WebResponse:
     if operation.name == "poll":
         return poll_call.poll(project.hub, request)
     settings = project.hub.settings
+    if not settings.api_tenant:
+        logger.warning("The API refuses every call but a poll: set webhook_batch_api_tenant.")
     tenant = request.call_with_request(settings.api_tenant) if settings.api_tenant else None
     if is_nobody(tenant):
         text = "You are not signed in, or your key is not valid."

@@ -16,20 +16,16 @@ _LEFT_OUT = DEFINITIONS | {
     *("$comment", "title", "default", "readOnly", "writeOnly", "nullable"),
 }
 ANNOTATIONS = ("description", "examples", "deprecated")
-_JSON_TYPES = {
-    str: "string",
-    bool: "boolean",
-    int: "integer",
-    float: "number",
-    list: "array",
-    dict: "object",
+JSON_TYPES: dict[type, str] = {
+    str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object",
     type(None): "null",
-}
+}  # fmt: skip
 
 
 def rewritten(schema: Schema, *, is_alternative: bool) -> Schema:
-    """Return the rewritten schema, whose subschemas are still the original objects.
+    """Return a copy of the schema in a form that OpenAPI 3.1 and client generators accept.
 
+    Only the top level is rewritten. The subschemas in the result are still the original objects.
     `is_alternative` says that the schema is a member of a union.
     """
     result = _from_older_drafts({key: schema[key] for key in schema if key not in _LEFT_OUT})
@@ -48,7 +44,7 @@ def rewritten(schema: Schema, *, is_alternative: bool) -> Schema:
     elif "const" in result:
         result.pop("enum", None)
         if not isinstance(result["const"], list | dict):
-            result.setdefault("type", _JSON_TYPES[type(result["const"])])
+            result.setdefault("type", JSON_TYPES[type(result["const"])])
     if "anyOf" in result or "oneOf" in result:
         return result
     if isinstance(result.get("enum"), list) and result["enum"]:
@@ -94,10 +90,15 @@ def _from_older_drafts(schema: Schema) -> Schema:
 
 
 def _with_plain_enums(schema: Schema) -> Schema:
-    """Split an enum with values of several types into a union, and hide one that fits no class."""
+    """Rewrite a schema's `enum` so that client generators can handle it.
+
+    An enum with values of several JSON types becomes a union with one enum for each type. An enum
+    for which generators cannot write a class, such as one of floats, is moved under `allOf`.
+    Generators ignore it there, but validators still apply it.
+    """
     by_type: dict[str, list[Any]] = {}
     for value in schema["enum"]:
-        by_type.setdefault(_JSON_TYPES[type(value)], []).append(value)
+        by_type.setdefault(JSON_TYPES[type(value)], []).append(value)
     rest = {key: schema[key] for key in schema if key not in ("enum", "type")}
     if len(by_type) > 1:
         return rest | {"anyOf": [{"enum": values} for values in by_type.values()]}
@@ -112,5 +113,8 @@ def _with_plain_enums(schema: Schema) -> Schema:
 
 
 def _have_distinct_names(values: list[str]) -> bool:
-    """Return whether the values differ in more than case and punctuation, as enum members must."""
+    """Return whether the values are still distinct if case and punctuation are ignored.
+
+    Client generators need that in order to give each member of an enum a different name.
+    """
     return len({re.sub(r"[\W_]", "", value).upper() for value in values}) == len(values)

@@ -41,15 +41,36 @@ def with_parts_replaced(schema: Schema, replace: Callable[[Any, str, str], Any])
     return copy
 
 
+def follow_pointer(root: Any, pointer: str) -> tuple[Any, str]:
+    """Return the part of `root` at a JSON pointer such as "/$defs/Line", and the part's key.
+
+    The part is `None` if the pointer leads nowhere.
+    """
+    target, key = root, ""
+    for step in unquote(pointer).split("/")[1:]:
+        if isinstance(target, list):
+            target = {str(index): item for index, item in enumerate(target)}
+        key = step.replace("~1", "/").replace("~0", "~")
+        target = target.get(key) if isinstance(target, dict) else None
+    return target, key
+
+
 def _parts(schema: Schema) -> Iterator[tuple[Schema, str, str]]:
-    """Yield each direct subschema that is an object, with its keyword and its name."""
+    """Yield each direct subschema, except the boolean schemas `true` and `false`.
+
+    Each comes with the keyword that holds it, such as `properties`, and with its key under that
+    keyword. The key is empty under a keyword such as `items` or `anyOf`.
+    """
     parts: list[tuple[Any, str, str]] = []
     with_parts_replaced(schema, lambda *part: parts.append(part))
     return (part for part in parts if isinstance(part[0], dict))
 
 
 class References:
-    """Resolves the references in one schema. Each part of the schema must be a distinct object."""
+    """Resolves the references in one JSON schema.
+
+    Subschemas are tracked by `id()`, so the same dict must not appear at two places in the schema.
+    """
 
     def __init__(self, root: Schema) -> None:
         self._by_address: dict[str, Schema] = {_BASE: root}
@@ -86,12 +107,7 @@ class References:
         base, _, pointer = address.partition("#")
         if not pointer.startswith("/"):
             return self._by_address.get(address)
-        target: Any = self._by_address.get(base)
-        for step in unquote(pointer).split("/")[1:]:
-            if isinstance(target, list):
-                target = {str(index): item for index, item in enumerate(target)}
-            key = step.replace("~1", "/").replace("~0", "~")
-            target = target.get(key) if isinstance(target, dict) else None
+        target, key = follow_pointer(self._by_address.get(base), pointer)
         if isinstance(target, dict) and id(target) not in self._bases:
             # The target is under a keyword that JSON Schema does not define, such as `components`.
             self._keys[id(target)] = key

@@ -1,5 +1,6 @@
 """Decides who may use the console, and what they may do in it."""
 
+import logging
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
@@ -9,13 +10,18 @@ from ..http_messages import is_nobody
 from ..portal.page_request import PageRequest
 from ..portal.visit import Right
 
+logger = logging.getLogger(__name__)
+
 _TO_VIEW: tuple[Right, ...] = ("view_endpoints", "view_events", "view_requests")
 _TO_CHANGE: tuple[Right, ...] = ("add", "change", "delete", "resend")
 _TO_ERASE: tuple[Right, ...] = ("erase_events", "erase_text", "erase_tenant")
 
 
 class Member(NamedTuple):
-    """A member of staff who has been admitted. Django's permissions give each right by itself."""
+    """A member of staff who has been admitted to the console, with their rights.
+
+    `rights` can be any combination, because Django's permissions grant each right separately.
+    """
 
     actor: str
     rights: Collection[Right]
@@ -30,10 +36,15 @@ Admit = Callable[[PageRequest], Member | None]
 
 
 def admit_by_setting(page_request: PageRequest) -> Member | None:
-    """Ask the function in the setting `console_staff`. Without the setting, admit nobody."""
+    """Return the member of staff who is making the request, or `None` to refuse access.
+
+    The function in the setting `console_staff` decides. Without that setting, nobody is admitted.
+    """
     find_staff = page_request.settings.console_staff
-    staff = page_request.request.call_with_request(find_staff) if find_staff else None
-    if is_nobody(staff):
+    if not find_staff:
+        logger.warning("The console admits nobody: set webhook_batch_console_staff.")
+        return None
+    if is_nobody(staff := page_request.request.call_with_request(find_staff)):
         return None
     # A user object or a name must not pass for staff, since any customer has one.
     if not isinstance(staff, Staff):

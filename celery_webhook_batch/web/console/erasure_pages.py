@@ -1,7 +1,8 @@
-"""The console's pages that erase events, a text or a tenant.
+"""The console's pages that erase chosen events, everything that contains a text, or a tenant.
 
-Each page first shows what it would erase. Events and texts are erased only if that has not changed.
-A tenant is erased with whatever it has by then.
+Each page first shows a preview of what it would erase. For events and for a text, the confirmation
+erases nothing if the matches have changed since the preview. A tenant is erased whole, including
+any data that was added after the preview.
 """
 
 from collections.abc import Sequence
@@ -19,8 +20,8 @@ from ...hub.records import LoggedEvent, digest
 from ...hub.search import event_search, excerpts, search_terms
 from ...hub.search.search_terms import EventSearch, Query
 from ..http_messages import WebResponse
-from ..portal import forms
-from . import event_list, lists, tenant_search
+from ..portal import forms, paging
+from . import event_list, tenant_search
 from .visit import StaffVisit, StaffVisitor
 
 #: One confirmation erases at most this many events, so that the request ends in good time.
@@ -30,7 +31,11 @@ _HAS_CHANGED = "Nothing was erased, because the matches have changed. Check them
 
 
 def erase_events(visitor: StaffVisitor) -> WebResponse:
-    """Erase the events that the request names, or with `all`, the events that match its filters."""
+    """Show a preview of the events to erase, and erase them once that is confirmed.
+
+    The request lists the events' ids. With the query parameter `all`, the events are instead those
+    that match the filters in the query string.
+    """
     hub, page_request = visitor.hub, visitor.page_request
     filters, form = event_list.EventFilters(visitor), page_request.form
     back = visitor.url("events", **filters.typed)
@@ -40,7 +45,7 @@ def erase_events(visitor: StaffVisitor) -> WebResponse:
     if page_request.query.last("all") and filters.search and any(filters.typed.values()):
         found = hub.store.find_events(filters.search._replace(until=until), _MOST_EVENTS + 1, 1)
     else:
-        found = _events_with_ids(visitor, named[: lists.PAGE_SIZE], 1)
+        found = _events_with_ids(visitor, named[: paging.PAGE_SIZE], 1)
     if not found:
         visitor.flash("Nothing was erased, because no event was chosen.", is_problem=True)
         return visitor.redirect(back)
@@ -49,7 +54,7 @@ def erase_events(visitor: StaffVisitor) -> WebResponse:
         progress = event_erasure.erase(hub, event_ids)
         _report(visitor, progress.events, is_finished=progress.is_finished)
         return visitor.redirect(back)
-    shown = _events_with_ids(visitor, event_ids[: lists.PAGE_SIZE], excerpts.MAX_CHARACTERS_READ)
+    shown = _events_with_ids(visitor, event_ids[: paging.PAGE_SIZE], excerpts.MAX_CHARACTERS_READ)
     waiting = sum(
         list(event.deliveries.values()).count("waiting") for event in found[:_MOST_EVENTS]
     )
@@ -86,7 +91,10 @@ def _report(visitor: StaffVisitor, count: int, also: str = "", *, is_finished: b
 
 
 def erase_text(visitor: StaffVisitor) -> WebResponse:
-    """Erase all that holds a text. The text is posted, which keeps it out of access logs."""
+    """Show the form that erases everything containing a given text, and erase once confirmed.
+
+    The form sends the text by POST, which keeps it out of access logs.
+    """
     hub, page_request = visitor.hub, visitor.page_request
     initial = {"tenant": page_request.query.last("tenant")}
     form = forms.build_form(_text_fields(), page_request.form, initial)

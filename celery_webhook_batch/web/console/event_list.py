@@ -1,6 +1,6 @@
 """The console's search of the published events, across tenants."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, time
 from typing import Any
@@ -14,7 +14,7 @@ from ...hub.records import LoggedEvent
 from ...hub.search import event_search, excerpts, search_terms
 from ...hub.search.search_terms import EventSearch, Query
 from ..http_messages import WebResponse
-from ..portal import forms
+from ..portal import forms, paging
 from ..portal.wording import MEANINGS, STATES, event_rows
 from . import lists, tenant_search
 from .visit import StaffVisitor
@@ -23,9 +23,10 @@ _MOST_TENANTS_NAMED = 5
 
 
 class EventFilters:
-    """The filters in a page's query, which the list and the erasure of all matches both read.
+    """The event filters in a page's query string.
 
-    `search` is `None` if a filter is not valid. `fields` then has the error.
+    Both the list of events and the page that erases all matching events use this class. If a filter
+    is not valid, `search` is `None`, and `fields` has the error.
     """
 
     def __init__(self, visitor: StaffVisitor) -> None:
@@ -58,7 +59,10 @@ class EventFilters:
         self.fields = [forms.field_context(field, problems.get(field.name)) for field in form]
 
     def _fields(self, visitor: StaffVisitor) -> dict[str, Any]:
-        """Return the form's fields. Endpoints are listed once a tenant or endpoint is chosen."""
+        """Return the fields of the filter form.
+
+        The form has a field for the endpoint only if a tenant or an endpoint is already chosen.
+        """
         store = visitor.hub.store
         app_ids = [e.app_id for e in store.endpoints_of(self.tenant)] if self.tenant else []
         app_ids += filter(None, [self.typed["endpoint"]])
@@ -80,7 +84,7 @@ def show(visitor: StaffVisitor) -> WebResponse:
     if filters.search:
         search = _with_tenant_of_endpoint(visitor, filters.search)
         tenant_search.set_page_tenant(visitor, search.tenant)
-        events = hub.store.find_events(search, lists.PAGE_SIZE + 1, excerpts.MAX_CHARACTERS_READ)
+        events = hub.store.find_events(search, paging.PAGE_SIZE + 1, excerpts.MAX_CHARACTERS_READ)
     may_be_a_tenant = filters.search and typed["q"] and not (typed["tenant"] or typed["endpoint"])
     tenants = tenant_search.named_like(hub, typed["q"]) if may_be_a_tenant else []
     tenant_urls = {
@@ -89,7 +93,7 @@ def show(visitor: StaffVisitor) -> WebResponse:
     }
     if not events and typed["q"] in tenant_urls:
         return visitor.redirect(tenant_urls[typed["q"]])
-    shown = events[: lists.PAGE_SIZE]
+    shown = events[: paging.PAGE_SIZE]
     return visitor.render(
         "console/events",
         fields=filters.fields,
@@ -105,7 +109,10 @@ def show(visitor: StaffVisitor) -> WebResponse:
 
 
 def _with_tenant_of_endpoint(visitor: StaffVisitor, search: EventSearch) -> EventSearch:
-    """Narrow the search of an endpoint's events to its tenant, unless it gets all tenants'."""
+    """If the search names an endpoint but no tenant, limit it to that endpoint's tenant.
+
+    No limit is added for an endpoint that receives the events of all tenants.
+    """
     if search.app_id and not search.tenant:
         for endpoint in visitor.hub.store.summaries([search.app_id]).values():
             return search._replace(tenant=endpoint.tenant_of_events)
@@ -117,32 +124,17 @@ def rows_of(
 ) -> list[dict[str, Any]]:
     """Return the context for `_events.html`. With `app_id`, only that endpoint's state is shown.
 
-    A delivery to an endpoint for all tenants has a badge of its own, since the customer does not
-    get that copy.
+    Some endpoints receive the events of all tenants. Deliveries to them are shown in a separate
+    badge, because they say nothing about whether the customer got the event.
     """
     all_tenants_ids = set() if app_id else set(visitor.hub.store.app_ids("all_tenants"))
-    to_customers = [
-        replace(event, deliveries=_without(event.deliveries, all_tenants_ids)) for event in events
-    ]
-    return [
-        row
-        | {
-            "tenant": event.tenant,
-            "tenant_url": visitor.url("events", tenant=event.tenant),
-            "our_copies": ", ".join(
-                sorted(
-                    {
-                        STATES[event.deliveries[key]]
-                        for key in all_tenants_ids & event.deliveries.keys()
-                    }
-                )
-            ).lower(),
-        }
-        for event, row in zip(
-            events, event_rows(visitor, to_customers, app_id, highlight), strict=True
-        )
-    ]
-
-
-def _without(deliveries: Mapping[str, Any], app_ids: set[str]) -> dict[str, Any]:
-    return {app_id: state for app_id, state in deliveries.items() if app_id not in app_ids}
+    rows = []
+    for event in events:
+        to_customer = dict(event.deliveries)
+        copied_to = all_tenants_ids & event.deliveries.keys()
+        states_of_copies = {STATES[to_customer.pop(endpoint_id)] for endpoint_id in copied_to}
+        [row] = event_rows(visitor, [replace(event, deliveries=to_customer)], app_id, highlight)
+        row["our_copies"] = ", ".join(sorted(states_of_copies)).lower()
+        row |= {"tenant": event.tenant, "tenant_url": visitor.url("events", tenant=event.tenant)}
+        rows.append(row)
+    return rows

@@ -1,17 +1,13 @@
-"""The filters, the paging and the endpoints' names that several of the console's lists share."""
+"""The filters and the endpoints' names that several of the console's lists share."""
 
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from typing import Any
 
 from wtforms import SelectField, StringField
 
 from ...base.text import printable
-from ...config import parsing
 from ..portal import forms
 from .visit import StaffVisitor
-
-PAGE_SIZE = 50
 
 
 def search_box(label: str, placeholder: str) -> Any:
@@ -22,29 +18,11 @@ def select(label: str, choices: Mapping[str, str]) -> Any:
     return SelectField(label, choices=forms.select_choices(choices), default=next(iter(choices)))
 
 
-def page_part(visitor: StaffVisitor) -> slice:
-    """Return the rows that the query parameter `page` asks for, with one more to look ahead."""
-    start = 0
-    with suppress(ValueError):
-        start = (parsing.whole(1, 10**6)(visitor.page_request.query.last("page")) - 1) * PAGE_SIZE
-    return slice(start, start + PAGE_SIZE + 1)
-
-
-def page_links(
-    visitor: StaffVisitor, found: Collection[object], filters: Mapping[str, str | None]
-) -> dict[str, str]:
-    """Return the context for `_pages.html`, given the rows that `page_part` has selected."""
-    page, number = visitor.page_request.page, page_part(visitor).start // PAGE_SIZE + 1
-    return {
-        "previous": visitor.url(page, **filters, page=str(number - 1)) if number > 1 else "",
-        "next": visitor.url(page, **filters, page=str(number + 1)) * (len(found) > PAGE_SIZE),
-    }
-
-
 def endpoint_links(visitor: StaffVisitor, app_ids: Collection[str]) -> dict[str, dict[str, Any]]:
-    """Return the context for `_endpoint.html`, which names an endpoint, by app id.
+    """Return, by app id, the context with which `_endpoint.html` shows an endpoint's name and link.
 
-    A name holds no credential: it is the endpoint's description, its host or its app id.
+    The name is the endpoint's description, its host or its app id. It is never the full URL, which
+    may hold a credential.
     """
     may_open = visitor.may("view_endpoints")
     links: dict[str, dict[str, Any]] = {

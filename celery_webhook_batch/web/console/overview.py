@@ -1,4 +1,7 @@
-"""The console's first page: the verdict, the figures over time, and the endpoints, worst first."""
+"""The console's first page, an overview of delivery.
+
+It says whether the sending side is at fault, shows charts, and lists the endpoints, worst first.
+"""
 
 import math
 import time
@@ -15,8 +18,9 @@ from ...hub.status.health import Health
 from ...hub.status.roster import Entry
 from ...operations import Metrics
 from ..http_messages import WebResponse
-from ..portal import forms
-from ..portal.wording import badge_of, capitalised
+from ..outcomes import capitalised
+from ..portal import forms, paging
+from ..portal.wording import badge_of
 from . import lists, surveys, timeline_charts
 from .visit import StaffVisitor
 
@@ -32,7 +36,11 @@ def _by_backlog(entry: Entry) -> tuple[Any, ...]:
 
 
 def _by_failure(entry: Entry) -> tuple[Any, ...]:
-    """No age is part of an order, because ages are read at different times and would shuffle it."""
+    """Return a sort key that puts the endpoint that has been failing longest first.
+
+    The key uses the time when the failures began, and not an age. The endpoints' ages are read at
+    slightly different moments, so sorting by age would shuffle the rows between page loads.
+    """
     since = entry.status.failing_since
     return since.timestamp() if since else math.inf, entry.app_id
 
@@ -59,7 +67,7 @@ def show(visitor: StaffVisitor) -> WebResponse:
     filters = {name: page_request.query.last(name).strip() for name in ("q", "state", "sort")}
     chosen = _chosen(visitor, entries, filters["q"], filters["state"])
     _, order = _ORDERS.get(filters["sort"], _ORDERS["waiting"])
-    shown = sorted(chosen, key=order)[lists.page_part(visitor)]
+    shown = sorted(chosen, key=order)[paging.page_part(visitor)]
     return visitor.render(
         "console/overview",
         figures=_figures(metrics),
@@ -67,14 +75,17 @@ def show(visitor: StaffVisitor) -> WebResponse:
         counts=_counts(visitor, entries),
         fields=_filter_fields(visitor),
         summary=f"{len(chosen):,} of {plural(len(entries), 'endpoint')}",
-        rows=_rows(visitor, shown[: lists.PAGE_SIZE], is_live=metrics is not None),
+        rows=_rows(visitor, shown[: paging.PAGE_SIZE], is_live=metrics is not None),
         nothing="No endpoint matches." if any(filters.values()) else "No endpoint needs attention.",
-        pages=lists.page_links(visitor, shown, filters),
+        pages=paging.page_links(visitor, shown, filters),
     )
 
 
 def _chosen(visitor: StaffVisitor, entries: list[Entry], text: str, state: str) -> list[Entry]:
-    """Return the entries that match the filters. With no filter, leave out those that are fine."""
+    """Return the entries of the endpoints that match the search text and the state.
+
+    If neither is given, return only the endpoints that need attention.
+    """
     if text:
         found = set(visitor.hub.store.app_ids_mentioning(printable(text)[:LONGEST_QUERY]))
         wanted = text.casefold()
@@ -95,7 +106,10 @@ def _needs_attention(entry: Entry) -> bool:
 
 
 def _figures(metrics: Metrics | None) -> list[dict[str, str]]:
-    """Return the main figures of this moment. They count events, and never attempts."""
+    """Return the figures for the top of the overview, such as the number of waiting events.
+
+    Every count is of events, and not of attempts.
+    """
     labels = ("Events waiting", "Oldest has waited", "Delay on our side", "Held on purpose")
     texts = ["Unknown"] * len(labels)
     if metrics:
@@ -138,7 +152,7 @@ def _filter_fields(visitor: StaffVisitor) -> list[dict[str, Any]]:
 
 
 def _rows(visitor: StaffVisitor, entries: list[Entry], *, is_live: bool) -> list[dict[str, Any]]:
-    """Return the table's rows. `is_live` says that the entries have what Redis knows."""
+    """Return the rows of the table of endpoints. `is_live` is false if Redis could not be read."""
     hub, links = visitor.hub, lists.endpoint_links(visitor, [entry.app_id for entry in entries])
     stored = hub.store.endpoints([entry.app_id for entry in entries if entry.tenant is not None])
     # Each page load must not wait for Redis a second time while Redis is down.
@@ -152,7 +166,7 @@ def _rows(visitor: StaffVisitor, entries: list[Entry], *, is_live: bool) -> list
 
 
 def _health_of(entry: Entry, is_live: bool) -> Health:
-    """Return as much of an endpoint's health as the roster knows."""
+    """Return a partial `Health` with only the state and the counts that the entry has."""
     status = entry.status
     if is_live:
         return Health(entry.state, waiting=status.events, set_aside=status.dead_events)

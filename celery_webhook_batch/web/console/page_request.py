@@ -31,11 +31,15 @@ _TENANT_LINKS: _Links = (
     ("erase-tenant", "Erase", "erase_tenant"),
 )
 #: The portal's templates that the console extends.
-_EXTENDED = {"event": "console/event", "refusal": "console/refusal"}
+_EXTENDED = {"event": "console/event"}
 
 
 class ConsoleRequest(PageRequest):
-    """A request for a page of the console. Its pages show no data until `member` is set."""
+    """A request for a page of the console.
+
+    `member` is set once the visitor has been admitted as staff. Until then, a rendered page, such
+    as an error page, shows no data.
+    """
 
     paths = PATHS
     member: Member | None = None
@@ -55,7 +59,10 @@ class ConsoleRequest(PageRequest):
         return surveys.recent(self.hub).verdict
 
     def url(self, page: str, /, **values: str | None) -> str:
-        """Return the URL of a page. A page about a tenant gets this page's tenant by default."""
+        """Return the URL of a console page.
+
+        If that page is about a tenant and `values` names none, the current page's tenant is used.
+        """
         defaults = {"account": None, "tenant": self.tenant if page in OF_A_TENANT else None}
         return super().url(page, **defaults | values)
 
@@ -64,9 +71,10 @@ class ConsoleRequest(PageRequest):
         return next((link["url"] for link in self._links(_MAIN_LINKS, None)), "")
 
     def render(self, template: str, status: int = 200, **context: Any) -> WebResponse:
-        """Render "console/<name>", or the portal's template of a bare name, in the layout.
+        """Render a template inside the console's layout.
 
-        The application's own versions of the portal's templates are for customers, and not used.
+        `template` is either "console/<name>", or a name with no slash for a portal template. The
+        application's overrides of portal templates are ignored, since they are meant for customers.
         """
         template = _EXTENDED.get(template, template if "/" in template else f"portal/{template}")
         tenant_links = self._links(_TENANT_LINKS, self.tenant) if self.tenant else []
@@ -74,7 +82,7 @@ class ConsoleRequest(PageRequest):
         common = {
             "layout": "webhook_batch/console/base.html",
             "urls": {
-                "first": self.first_url(),
+                "home": self.first_url(),
                 "events": self.url("events", tenant=self.tenant),
                 **{name: self.url(name) for name in ("stylesheet", "erase")},
             },

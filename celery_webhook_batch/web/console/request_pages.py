@@ -13,8 +13,9 @@ from ...hub.records import ListedRequest, PastAttempt
 from ...hub.search import event_search, search_terms
 from ...hub.store.sql import ALWAYS
 from ..http_messages import WebResponse
-from ..portal import forms
-from ..portal.wording import attempt_row, capitalised, pretty
+from ..outcomes import capitalised
+from ..portal import forms, paging
+from ..portal.wording import attempt_row, pretty
 from . import lists, tenant_search
 from .visit import StaffVisitor
 
@@ -42,7 +43,7 @@ def search(visitor: StaffVisitor) -> WebResponse:
     if is_valid := form.validate() and not problems:
         delivered = typed["result"] == "delivered" if typed["result"] else None
         app_ids = _chosen_endpoints(visitor, tenant, typed["app_id"])
-        found = hub.store.list_requests(matches, lists.page_part(visitor), app_ids, delivered)
+        found = hub.store.list_requests(matches, paging.page_part(visitor), app_ids, delivered)
     tenant_search.set_page_tenant(visitor, tenant)
     links = lists.endpoint_links(visitor, {request.app_id for request in found})
     typed["tenant"] = tenant or ""
@@ -52,15 +53,18 @@ def search(visitor: StaffVisitor) -> WebResponse:
         is_valid=is_valid,
         keeps_history=visitor.settings.history,
         rows=[
-            _row(visitor, request, links[request.app_id]) for request in found[: lists.PAGE_SIZE]
+            _row(visitor, request, links[request.app_id]) for request in found[: paging.PAGE_SIZE]
         ],
-        pages=lists.page_links(visitor, found, typed),
+        pages=paging.page_links(visitor, found, typed),
         resend_url=visitor.url("resend", **typed),
     )
 
 
 def _chosen_endpoints(visitor: StaffVisitor, tenant: str | None, app_id: str) -> list[str] | None:
-    """Return the app ids that both filters allow, or `None` if neither filter is set."""
+    """Return the app ids of the endpoints that match the page's `tenant` and `app_id` filters.
+
+    Return `None` if neither filter is set.
+    """
     if not tenant:
         return [app_id] if app_id else None
     own = [endpoint.app_id for endpoint in visitor.hub.store.endpoints_of(tenant)]
@@ -93,7 +97,7 @@ def detail(visitor: StaffVisitor, webhook_id: str) -> WebResponse:
     endpoint = lists.endpoint_links(visitor, [request.app_id])[request.app_id]
     tenant_search.set_page_tenant(visitor, endpoint.get("tenant"))
     query = search_terms.Query(webhook_id=request.webhook_id)
-    attempts = hub.store.past_attempts(query, None, lists.page_part(visitor))
+    attempts = hub.store.past_attempts(query, None, paging.page_part(visitor))
     body = past_requests.standard_body(hub, request)
     return visitor.render(
         "console/request",
@@ -108,16 +112,19 @@ def detail(visitor: StaffVisitor, webhook_id: str) -> WebResponse:
         resend_url=visitor.url("resend", back="request"),
         attempts=[
             _attempt_row(visitor, attempt, polls=bool(endpoint.get("polls")))
-            for attempt in attempts[: lists.PAGE_SIZE]
+            for attempt in attempts[: paging.PAGE_SIZE]
         ],
-        pages=lists.page_links(visitor, attempts, {"webhook_id": request.webhook_id}),
+        pages=paging.page_links(visitor, attempts, {"webhook_id": request.webhook_id}),
         body=body and pretty(decode_to_show(body)),
         rendered=request.rendered,
     )
 
 
 def _attempt_row(visitor: StaffVisitor, attempt: PastAttempt, *, polls: bool) -> dict[str, Any]:
-    """Return the context for `_attempt.html`. A poller's acknowledgement went to no host."""
+    """Return the context for `_attempt.html`.
+
+    For a polling endpoint, the attempt is the customer's acknowledgement, so no host is shown.
+    """
     row = attempt_row(visitor, attempt, attempt.at) | {"is_erased": attempt.is_erased}
     if polls:
         return row | {"name": "by the customer's poll", "duration": ""}
@@ -125,10 +132,10 @@ def _attempt_row(visitor: StaffVisitor, attempt: PastAttempt, *, polls: bool) ->
 
 
 def resend(visitor: StaffVisitor) -> WebResponse:
-    """Queue the posted requests again, oldest first, and return to the page of the form."""
+    """Queue the selected webhook requests again, oldest first, and redirect back to the form."""
     hub, query = visitor.hub, visitor.page_request.query
     chosen = list(filter(str.isprintable, visitor.page_request.form.getlist("request")))
-    chosen, sent, errors, is_paused = chosen[: lists.PAGE_SIZE], [], [], False
+    chosen, sent, errors, is_paused = chosen[: paging.PAGE_SIZE], [], [], False
     for past in hub.store.past_requests(chosen):
         try:
             with hub.translating_errors():

@@ -18,6 +18,7 @@ from ..error_reports import conceal_body
 from ..http_messages import Project, WebRequest, WebResponse
 from ..portal import access as portal_access
 from ..portal import routes as portal_routes
+from ..portal.reference_pages import css_response
 from ..portal.visit import Right
 from . import (
     erasure_pages,
@@ -102,7 +103,7 @@ def serve(
 
 
 def _failure_page(page_request: ConsoleRequest, status: int, error: Exception) -> WebResponse:
-    """Return a page with the error, which only somebody who has been admitted may read."""
+    """Return an error page. The error's text is shown only to staff who have been admitted."""
     if status >= 500 or not page_request.member:
         logger.error("The console could not serve its page %r: %s", page_request.page, error)
     text = str(error) if page_request.member else "The server's log has the cause."
@@ -152,7 +153,11 @@ def _tenant_in_path(hub: HubContext, values: Mapping[str, str]) -> str | None:
 
 
 def _visit(page_request: ConsoleRequest, member: Member, tenant: str, page: _Page) -> StaffVisit:
-    """Return the visit of a page about the tenant. A read-only visit gets no credentials."""
+    """Return the `StaffVisit` for a page about the tenant.
+
+    If the member may not make changes, the visit is read-only and cannot see endpoints'
+    credentials.
+    """
     may_write = "change" in member.rights or _WRITING_RIGHTS.intersection(page.rights)
     visit = StaffVisit(page_request, member, tenant, read_only=not may_write)
     tenant_search.set_page_tenant(visit, tenant)
@@ -161,6 +166,4 @@ def _visit(page_request: ConsoleRequest, member: Member, tenant: str, page: _Pag
 
 def _stylesheet(project: Project) -> WebResponse:
     names = ("webhook_batch/portal/portal.css", "webhook_batch/console/console.css")
-    body = "\n".join(project.render_original(name, {}) for name in names)
-    headers = {"Content-Type": "text/css; charset=utf-8", "Cache-Control": "max-age=300"}
-    return WebResponse(200, body, headers)
+    return css_response("\n".join(project.render_original(name, {}) for name in names))

@@ -11,8 +11,8 @@ from ...hub.status import roster
 from ...hub.status.health import Health
 from ...operations import AppStatus, Change
 from ..http_messages import WebResponse
-from ..outcomes import describe_test
-from ..portal.wording import attempt_row, badge_of, capitalised
+from ..outcomes import capitalised, describe_test
+from ..portal.wording import attempt_row, badge_of
 from . import surveys
 from .visit import StaffVisitor
 

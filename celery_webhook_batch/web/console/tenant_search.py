@@ -11,7 +11,7 @@ from ...hub.endpoints.validation import tenant_argument
 from ...hub.erasure import tenant_erasure
 from ...hub.search.search_terms import LONGEST_QUERY
 from ..http_messages import WebResponse
-from ..portal import forms
+from ..portal import forms, paging
 from . import lists
 from .visit import StaffVisitor
 
@@ -35,7 +35,7 @@ def known_tenant(hub: HubContext, typed: str) -> str | None:
 
 
 def named_like(hub: HubContext, typed: str) -> list[str]:
-    """Return the tenants whose name has the text, in any case, with the closest names first."""
+    """Return the tenants whose name contains the text, ignoring case, closest match first."""
     text = printable(typed.strip())[:LONGEST_QUERY]
     names = hub.store.tenants_named_like(text) | {*filter(None, [known_tenant(hub, typed)])}
     return sorted(names, key=lambda name: (bool(text) and len(name), name.casefold(), name))
@@ -68,14 +68,14 @@ def show(visitor: StaffVisitor) -> WebResponse:
     found = named_like(visitor.hub, typed)
     if typed.strip() and not found:
         return show_unknown(visitor, typed, status=200)
-    names = found[lists.page_part(visitor)]
+    names = found[paging.page_part(visitor)]
     return _render(
         visitor,
         200,
         typed,
-        names[: lists.PAGE_SIZE],
+        names[: paging.PAGE_SIZE],
         summary=f"{plural(len(found), 'tenant')} with an endpoint or a plan." * (not typed.strip()),
-        pages=lists.page_links(visitor, names, {"q": typed}),
+        pages=paging.page_links(visitor, names, {"q": typed}),
     )
 
 

@@ -1,4 +1,7 @@
-"""Rewords the portal's texts for staff, to whom the customer is not "you"."""
+"""Rewords the portal's texts for the console.
+
+The portal addresses the customer as "you", which would be wrong on a page that staff read.
+"""
 
 import re
 from gettext import NullTranslations
@@ -9,6 +12,7 @@ from ...base.language import Language
 PHRASES = {
     "Your plan": "The plan",
     "your plan": "the plan",
+    "Back to your endpoints": "Go to the first page",
     "Your limits": "Limits",
     "You can have at most": "The customer can have at most",
     "does not let you add": "does not let the customer add",

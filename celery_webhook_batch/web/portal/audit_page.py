@@ -13,11 +13,11 @@ from ...hub.tenants.audit import HIDDEN
 from ...hub.tenants.records import AuditEntry
 from ..http_messages import WebResponse
 from .audit_wording import ACTIONS, ACTORS, FIELDS
+from .paging import PAGE_SIZE
 from .plan_limits import KINDS
 from .visit import Visit
-from .wording import names_of
+from .wording import names_of, shortened
 
-_PAGE_SIZE = 50
 _LONGEST_VALUE = 2000
 #: The fields whose values are names that have words of their own.
 _VALUE_WORDS = {
@@ -44,7 +44,7 @@ def show(visit: Visit) -> WebResponse:
     before = None
     with suppress(ValueError):
         before = parsing.whole(1, 2**53)(visit.page_request.query.last("before"))
-    entries = visit.service.audit(_PAGE_SIZE + 1, before=before)
+    entries = visit.service.audit(PAGE_SIZE + 1, before=before)
     names = names_of(visit, visit.service.endpoints())
     return visit.render(
         "audit",
@@ -54,14 +54,17 @@ def show(visit: Visit) -> WebResponse:
             "Entries are kept for {count} days.",
             visit.settings.audit_days,
         ),
-        entries=[_entry_row(visit, entry, names) for entry in entries[:_PAGE_SIZE]],
+        entries=[_entry_row(visit, entry, names) for entry in entries[:PAGE_SIZE]],
         newest=before and visit.url("audit"),
-        older=entries[_PAGE_SIZE:] and visit.url("audit", before=str(entries[_PAGE_SIZE - 1].id)),
+        older=entries[PAGE_SIZE:] and visit.url("audit", before=str(entries[PAGE_SIZE - 1].id)),
     )
 
 
 def _entry_row(visit: Visit, entry: AuditEntry, names: Mapping[str, str]) -> dict[str, Any]:
-    """Return the template's context for an entry. `names` has the existing endpoints' names."""
+    """Return the template's context for one entry of the audit log.
+
+    `names` maps the app id of each endpoint that still exists to its display name.
+    """
     app_id = entry.app_id
     return {
         "title": _worded(ACTIONS, entry.action),
@@ -78,7 +81,10 @@ def _entry_row(visit: Visit, entry: AuditEntry, names: Mapping[str, str]) -> dic
 
 
 def _change_row(visit: Visit, action: str, name: str, old: Any, new: Any) -> dict[str, str]:
-    """Return a field's label, with its values as text. `old` is "" if one value says everything."""
+    """Return the row for one changed field: its label, and its old and new values as text.
+
+    The row's `old` is "" if there is only one value to show, as for a new or a deleted endpoint.
+    """
     row = {"label": _worded(FIELDS, name), "old": ""}
     if name in (*CREDENTIALS, "ca_cert") and HIDDEN in (old, new):
         if old and new:
@@ -112,11 +118,9 @@ def _value_text(visit: Visit, action: str, name: str, value: Any) -> str:
         else json.dumps(part, ensure_ascii=False)
         for part in (value if isinstance(value, list) else [value])
     )
-    # JSON can hold an unpaired surrogate, which UTF-8 cannot encode.
-    text = text.encode(errors="backslashreplace").decode()
-    return text[:_LONGEST_VALUE] + "…" * (len(text) > _LONGEST_VALUE)
+    return shortened(text, _LONGEST_VALUE)
 
 
 def _worded(words: Mapping[str, str], name: str) -> str:
-    """Return the translated words for a name, or the name itself if this version has none."""
+    """Return the translation of `words[name]`, or `name` itself if `words` has no such key."""
     return tr(words[name]) if name in words else name

@@ -13,7 +13,7 @@ from ...hub.search.search_terms import Query, published_id
 from ...hub.status import stuck_request, unmatched
 from ...hub.status.health import Health
 from .visit import Visit
-from .wording import attempt_row, event_rows
+from .wording import attempt_row, event_rows, shortened
 
 _MOST_EVENTS_SHOWN = 5
 _MOST_ATTEMPTS_SHOWN = 5
@@ -37,9 +37,7 @@ def stuck_context(visit: Visit, endpoint: EndpointRecord, health: Health) -> dic
         if event_id and (found := visit.find_events(text=event_id, limit=1, length=length)):
             logged += found
         elif endpoint.format_name == STANDARD:  # Another format may withhold parts of the JSON.
-            unlogged.append(
-                body[:_MOST_CHARACTERS_SHOWN] + "…" * (len(body) > _MOST_CHARACTERS_SHOWN)
-            )
+            unlogged.append(shortened(body, _MOST_CHARACTERS_SHOWN))
     count, not_shown = len(bodies), len(bodies) - len(logged) - len(unlogged)
     return {
         "webhook_id": health.stuck_webhook_id,

@@ -1,4 +1,4 @@
-"""Tells a customer what an endpoint's URL, event types and filter will lead to."""
+"""Builds the notes and warnings about the URL, event types and filter that a customer enters."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -39,7 +39,10 @@ def about_url(visit: Visit, stored: EndpointRecord | None) -> str:
 
 
 def after_saving(visit: Visit, old: EndpointRecord | None, saved: EndpointRecord) -> str:
-    """Return the warnings about an endpoint that was just saved, or "". `old` is `None` if new."""
+    """Return the warnings about an endpoint that was just saved, or "" if there are none.
+
+    `old` is the endpoint before the edit, or `None` if the endpoint has just been added.
+    """
     warnings = []
     if old and old.chosen_url != saved.chosen_url and saved.is_unverified:
         warnings.append(tr("Deliveries are stopped until the new URL is verified."))
@@ -74,11 +77,11 @@ def _describe_matches(counts: RecentMatches) -> str:
 
 def _about_shared_url(visit: Visit, endpoint: EndpointRecord) -> str:
     """Return a warning if another of the tenant's endpoints has this endpoint's URL, or else ""."""
-    if (destination := _destination(endpoint)) is None:
+    if (destination := _origin_and_path(endpoint)) is None:
         return ""
     endpoints = visit.service.endpoints()
     for other in endpoints:
-        if other.app_id != endpoint.app_id and _destination(other) == destination:
+        if other.app_id != endpoint.app_id and _origin_and_path(other) == destination:
             return tr(
                 "The endpoint “{name}” has the same URL. An event that both endpoints get is sent "
                 "there twice.",
@@ -87,7 +90,7 @@ def _about_shared_url(visit: Visit, endpoint: EndpointRecord) -> str:
     return ""
 
 
-def _destination(endpoint: EndpointRecord) -> tuple[str, str] | None:
+def _origin_and_path(endpoint: EndpointRecord) -> tuple[str, str] | None:
     """Return the normalised origin and path of the endpoint's URL, or `None` if none is known."""
     if endpoint.polls or endpoint.is_unreadable or endpoint.staff_owned:
         return None

@@ -17,13 +17,13 @@ from ...hub.status.health import Health
 from .. import actions
 from ..form_fields import as_json
 from ..http_messages import WebResponse
+from ..outcomes import capitalised
 from . import aws_setup, charts, diagnosis, field_choices, past_events, plan_limits
 from .visit import Visit
 from .wording import (
     address_of,
     anchor_of,
     badge_of,
-    capitalised,
     counts_of,
     dropped_counts_of,
     event_rows,
@@ -108,7 +108,11 @@ def home(visit: Visit) -> WebResponse:
 
 
 def _explanation(visit: Visit, endpoint_health: Health) -> str:
-    """Explain an endpoint's state in the list, without repeating the suspension's reason."""
+    """Return the text that explains an endpoint's state in the list of endpoints.
+
+    For a suspended customer, the suspension is left out of the text, since the page already says
+    it.
+    """
     if not (why := endpoint_health.why):
         return ""
     if visit.is_suspended and not visit.is_staff:
@@ -130,10 +134,8 @@ def detail(visit: Visit, app_id: str, *, shows_secret: bool = False) -> WebRespo
     """Show an endpoint's page: its health, buttons, charts, secret and latest events."""
     service = visit.service
     [endpoint_health] = visit.assess([endpoint := service.endpoint(app_id)])
-    format_guide, buttons = (
-        guide(visit.settings, endpoint.format_name),
-        _buttons(visit, endpoint, endpoint_health),
-    )
+    format_guide = guide(visit.settings, endpoint.format_name)
+    buttons = _buttons(visit, endpoint, endpoint_health)
     may_change = visit.may("change") and visit.manages(endpoint)
     is_held = endpoint_health.is_held_by_staff and not visit.is_staff
     may_send = may_change and endpoint.enabled and not is_held
@@ -200,7 +202,10 @@ def detail(visit: Visit, app_id: str, *, shows_secret: bool = False) -> WebRespo
 
 
 def _aws_setup(visit: Visit, endpoint: EndpointRecord) -> dict[str, Any] | None:
-    """Return the policies for a destination at AWS itself, or `None` for any other endpoint."""
+    """Return the context that shows the AWS policies which the endpoint's destination needs.
+
+    Return `None` if the endpoint does not send to AWS, as with an S3-compatible server elsewhere.
+    """
     destination = endpoint.as_destination()
     if not destination or endpoint.chosen_url or endpoint.kind not in visit.settings.destinations:
         return None

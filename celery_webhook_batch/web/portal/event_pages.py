@@ -6,7 +6,7 @@ from typing import Any
 from ...base.language import tr
 from ...base.published import decode_to_show
 from ...base.text import sentences
-from ...config import catalogue, parsing
+from ...config import catalogue
 from ...delivery.expiry import has_expired
 from ...errors import InvalidEvent
 from ...hub.endpoints.record import EndpointRecord
@@ -17,7 +17,8 @@ from ...hub.status.health import Health
 from .. import actions
 from ..http_messages import WebResponse
 from ..outcomes import describe_hold, describe_queued
-from . import diagnosis, forms
+from . import diagnosis, forms, paging
+from .paging import PAGE_SIZE
 from .visit import Visit
 from .wording import (
     MEANINGS,
@@ -27,10 +28,10 @@ from .wording import (
     meaning_of,
     names_of,
     pretty,
+    shortened,
     what_is_stored,
 )
 
-_PAGE_SIZE = 50
 #: The most characters to show of a body that a format rendered.
 _MAX_BODY_CHARACTERS = 20_000
 
@@ -54,12 +55,12 @@ def search(visit: Visit) -> WebResponse:
         try:
             highlight = search_terms.words_query(typed["text"])
             events = service.events(
-                **filters, limit=_PAGE_SIZE + 1, length=excerpts.MAX_CHARACTERS_READ
+                **filters, limit=PAGE_SIZE + 1, length=excerpts.MAX_CHARACTERS_READ
             )
         except (InvalidEvent, LimitReached) as error:
             is_valid, problem = False, str(error)
-    older = events[_PAGE_SIZE:] and visit.url(
-        "events", **typed, before=events[_PAGE_SIZE - 1].event_id
+    older = events[PAGE_SIZE:] and visit.url(
+        "events", **typed, before=events[PAGE_SIZE - 1].event_id
     )
     return visit.render(
         "events",
@@ -69,7 +70,7 @@ def search(visit: Visit) -> WebResponse:
         ],
         is_valid=is_valid,
         meaning=tr(MEANINGS.get(typed["state"], "")),
-        events=event_rows(visit, events[:_PAGE_SIZE], typed["endpoint"] or None, highlight, names),
+        events=event_rows(visit, events[:PAGE_SIZE], typed["endpoint"] or None, highlight, names),
         hints=[] if events else _hints(visit, typed),
         older=older,
     )
@@ -114,12 +115,9 @@ def _deliveries_context(visit: Visit, event: LoggedEvent) -> dict[str, Any]:
     store = visit.hub.store
     endpoints = {endpoint.app_id: endpoint for endpoint in visit.recipients()}
     names = names_of(visit, list(endpoints.values()))
-    try:
-        page = parsing.whole(1, 10**6)(visit.page_request.query.last("page"))
-    except ValueError:
-        page = 1
-    part = slice((page - 1) * _PAGE_SIZE, page * _PAGE_SIZE + 1)
+    part = paging.page_part(visit)
     attempts = store.past_attempts(search_terms.id_query(event.event_id), endpoints.keys(), part)
+    pages = paging.page_links(visit, attempts, {"event_id": event.event_id})
     awaited = [
         endpoints[app_id] for app_id in endpoints if event.deliveries.get(app_id) == "waiting"
     ]
@@ -157,18 +155,17 @@ def _deliveries_context(visit: Visit, event: LoggedEvent) -> dict[str, Any]:
         "requests": [
             {
                 "heading": tr("As it was sent to {endpoint}", endpoint=names[app_id]),
-                "body": text[:_MAX_BODY_CHARACTERS] + "…" * (len(text) > _MAX_BODY_CHARACTERS),
+                "body": shortened(text, _MAX_BODY_CHARACTERS),
             }
             for app_id, text in rendered.items()
             if app_id in endpoints
         ],
         "attempts": [
             _attempt_row(visit, attempt, endpoints[attempt.app_id], names[attempt.app_id])
-            for attempt in attempts[:_PAGE_SIZE]
+            for attempt in attempts[:PAGE_SIZE]
         ],
-        "newer": page > 1 and visit.url("event", event_id=event.event_id, page=str(page - 1)),
-        "older": attempts[_PAGE_SIZE:]
-        and visit.url("event", event_id=event.event_id, page=str(page + 1)),
+        "newer": pages["previous"],
+        "older": pages["next"],
     }
 
 
@@ -185,10 +182,8 @@ def _delivery_row(
     `name` is the endpoint's display name. `endpoint_health` is given if the delivery is waiting.
     `is_expired` says that the time in which the event may be sent has passed.
     """
-    state, ids = (
-        event.deliveries[endpoint.app_id],
-        {"event_id": event.event_id, "app_id": endpoint.app_id},
-    )
+    state = event.deliveries[endpoint.app_id]
+    ids = {"event_id": event.event_id, "app_id": endpoint.app_id}
     may_send = visit.may("resend") and visit.manages(endpoint) and endpoint.enabled
     may_send = may_send and not is_expired and state != "waiting"
     may_dismiss = (

@@ -10,6 +10,7 @@ from typing import Any
 
 from ...base.language import tr
 from .schema_shapes import Shape, ShapeReader
+from .wording import shortened
 
 MOST_ROWS = 200
 _MAX_DEPTH, _MOST_VALUES, _LONGEST_NAME, _LONGEST_DESCRIPTION = 10, 30, 100, 1000
@@ -18,9 +19,10 @@ _MAX_DEPTH, _MOST_VALUES, _LONGEST_NAME, _LONGEST_DESCRIPTION = 10, 30, 100, 100
 def field_tables(
     schema: Any, root: Any = None, *, name: str = "data", shows_defaults: bool = False
 ) -> list[dict[str, Any]]:
-    """Return a list with the `table` for `_fields.html`, or no table if the schema says nothing.
+    """Return the table of a schema's fields for `_fields.html`, as a list with one item.
 
-    A template loops over the list, which is how both template engines can name a value.
+    The list is empty if the schema describes nothing. It is a list because a `for` loop is the way
+    to bind the variable `table` that works in both Django and Jinja templates.
 
     `root` is the document that references point into, by default the schema itself. `name` is what
     the table calls the whole value.
@@ -38,7 +40,11 @@ class _TableBuilder:
         self._listed_at: dict[tuple[int, ...], str] = {}
 
     def add_whole(self, schema: Any) -> None:
-        """Add the fields of an object. Any other value also gets a row of its own."""
+        """Add the rows for the top-level schema.
+
+        An object gets a row for each field. Any other value, such as an array, first gets a row for
+        the value itself.
+        """
         shapes = self.reader.shapes(schema)
         if all(shape.types == ["object"] and shape.fields for shape in shapes):
             self._add_contents(shapes, "", {"notes": []}, "", ())
@@ -52,7 +58,9 @@ class _TableBuilder:
             self.reader.is_cut = True
         elif shapes := self.reader.shapes(schema):
             descriptions = {
-                shape.get("description", str) or "" for shape in shapes if _is_set(shape)
+                shape.get("description", str) or ""
+                for shape in shapes
+                if _allows_more_than_null(shape)
             }
             row = {
                 "path": path,
@@ -60,7 +68,7 @@ class _TableBuilder:
                 "is_optional": not is_required,
                 "is_deprecated": all(shape.get("deprecated", bool) for shape in shapes),
                 # The variants of a union may each have a description, which is not the field's.
-                "description": _short(tr(descriptions.pop()), _LONGEST_DESCRIPTION)
+                "description": shortened(tr(descriptions.pop()), _LONGEST_DESCRIPTION)
                 if len(descriptions) == 1
                 else "",
                 "notes": [*filter(None, [variant]), *self._rules(shapes)],
@@ -101,7 +109,7 @@ class _TableBuilder:
             only_if = condition and tr("Only if {condition}.", condition=condition)
             required = set.intersection(*(shape.required for shape in alike))
             for name, schema in alike[0].fields.items():
-                inner_path = f"{path}." * bool(path) + _short(name, _LONGEST_NAME)
+                inner_path = f"{path}." * bool(path) + shortened(name, _LONGEST_NAME)
                 self._add_field(
                     schema, inner_path, name in required, only_if or variant, (*ancestors, 0)
                 )
@@ -116,16 +124,20 @@ class _TableBuilder:
         row["notes"] = list(dict.fromkeys(row["notes"]))[:_MOST_VALUES]
 
     def _condition(self, shape: Shape, path: str, position: int) -> str:
-        """Say when a union has this shape: by the shape's constant field, or else by its name."""
+        """Return a phrase that identifies one variant of a union, such as '`kind` is "card"'.
+
+        The phrase uses a field that is constant in this variant. If there is no such field, it uses
+        the variant's title or its position.
+        """
         for name, schema in shape.fields.items():
             inner = self.reader.shapes(schema)
             if len(inner) == 1 and len(inner[0].values) == 1:
-                field = f"{path}." * bool(path) + _short(name, _LONGEST_NAME)
+                field = f"{path}." * bool(path) + shortened(name, _LONGEST_NAME)
                 return tr("`{field}` is {value}", field=field, value=_listed(inner[0].values))
         titles = shape.all_of("title", str)
         return tr(
             "`{field}` is the variant {variant}",
-            variant=_short(titles[-1], _LONGEST_NAME) if titles else position,
+            variant=shortened(titles[-1], _LONGEST_NAME) if titles else position,
             field=path or self._name,
         )
 
@@ -137,11 +149,11 @@ class _TableBuilder:
                 is_unknown = shape.is_partial or shape.all_of("type", object)
                 texts.append(tr("unknown") if is_unknown else tr("any"))
             texts += (self._one_type_text(shape, name, depth) for name in shape.types)
-        return _short(f" {tr('or')} ".join(dict.fromkeys(texts)), 3 * _LONGEST_NAME)
+        return shortened(f" {tr('or')} ".join(dict.fromkeys(texts)), 3 * _LONGEST_NAME)
 
     def _one_type_text(self, shape: Shape, name: str, depth: int) -> str:
         if name == "string" and (string_format := shape.get("format", str)):
-            return f"string ({_short(string_format, _LONGEST_NAME)})"
+            return f"string ({shortened(string_format, _LONGEST_NAME)})"
         keyword = {"array": "items", "object": "additionalProperties"}.get(name, "")
         if depth > 1 or shape.fields_key or not (keyword and (schema := shape.get(keyword, dict))):
             return name
@@ -153,7 +165,7 @@ class _TableBuilder:
 
     def _rules(self, shapes: list[Shape]) -> list[str]:
         """Return a sentence each about the allowed values, the limits and the default."""
-        rules, shapes = [], [shape for shape in shapes if _is_set(shape)]
+        rules, shapes = [], [shape for shape in shapes if _allows_more_than_null(shape)]
         if shapes and all(shape.values for shape in shapes):
             values = [value for shape in shapes for value in shape.values]
             if len(values) == 1:
@@ -170,8 +182,8 @@ class _TableBuilder:
         return rules
 
 
-def _is_set(shape: Shape) -> bool:
-    """Return whether the shape is anything but the `null` of a nullable field."""
+def _allows_more_than_null(shape: Shape) -> bool:
+    """Return whether the shape allows a value other than `null`."""
     return shape.types != ["null"]
 
 
@@ -182,15 +194,10 @@ def _same_fields_text(place: str, is_one_variant: bool) -> str:
 
 
 def _listed(values: Iterable[Any]) -> str:
-    """Return the first of the values as JSON in backticks, and say how many more there are."""
+    """Return the first few values as JSON in backticks, and say how many more there are."""
     values = list(values)
     texts = [json.dumps(value, ensure_ascii=False) for value in values[:_MOST_VALUES]]
-    shown = ", ".join(f"`{_short(text, _LONGEST_NAME)}`" for text in texts)
+    shown = ", ".join(f"`{shortened(text, _LONGEST_NAME)}`" for text in texts)
     if more := len(values) - len(texts):
         return tr("{values} and {count} more", values=shown, count=more)
     return shown
-
-
-def _short(text: str, most: int) -> str:
-    """Cut a text to `most` characters, and escape any surrogate, which UTF-8 cannot encode."""
-    return text[:most].encode(errors="backslashreplace").decode() + "…" * (len(text) > most)

@@ -7,7 +7,6 @@ from typing import Any
 
 import wtforms
 from wtforms import (
-    BooleanField,
     DateField,
     DateTimeLocalField,
     Field,
@@ -84,8 +83,10 @@ def endpoint_form(
         destination = destination_fields.masked(stored)
         for name, spec in KINDS[endpoint_kind].all_fields().items():
             texts[name] = destination.get(name, "")
+            is_secret = name == destination_fields.SECRET
+            attributes = form_fields.SECRET_INPUT if is_secret else {"autocomplete": "off"}
             fields[name] = StringField(
-                tr(spec.label), description=tr(spec.help), render_kw={"autocomplete": "off"}
+                tr(spec.label), description=tr(spec.help), render_kw=attributes
             )
     for event_type in settings.catalogue.values():
         is_offered = allows(plan.event_types, event_type.name) or event_type.name in chosen
@@ -104,6 +105,8 @@ def endpoint_form(
         options: dict[str, Any] = {"render_kw": {"rows": rows}} if rows else {}
         if name == "url":
             options = {"validators": [InputRequired()], "render_kw": {"inputmode": "url"}}
+        elif name == "client_secret":
+            options = {"render_kw": form_fields.SECRET_INPUT}
         elif name == "format":
             choices = {
                 key: format_label
@@ -145,7 +148,10 @@ def _suits(format_guide: Guide, endpoint_kind: str) -> bool:
 
 
 def _watched_fields(event_type: EventType, chosen: Iterable[str]) -> Any:
-    """Return the checkboxes for an `updated` type's fields. A chosen field always has one."""
+    """Return a checkbox for each field whose changes an `updated` event type reports.
+
+    A field in `chosen` gets a checkbox even if its changes are no longer reported.
+    """
     labels = {field: field for field in event_type.changed_fields}
     for field in chosen:
         labels.setdefault(field, tr("{field} (its changes are no longer reported)", field=field))
@@ -162,8 +168,9 @@ def _type_choices(
 ) -> dict[str, str]:
     """Return the label of each checkbox for an event type or a pattern.
 
-    A type outside the plan has a checkbox only if the endpoint subscribes to it, or if it was
-    ticked on a page from before the plan changed. Saving that page then names the plan's limit.
+    A type that the plan does not include has a checkbox in only two cases. One is that the endpoint
+    already subscribes to it. The other is that it was ticked on a page that was opened before the
+    plan changed. Saving that page then shows an error about the plan's limit.
     """
     labels = {pattern: pattern for pattern in subscribed} | {
         event_type.name: _type_label(event_type) for event_type in settings.catalogue.values()
@@ -213,7 +220,10 @@ def period_form(values: MultiDict | None, since: datetime, now: datetime) -> For
 
 
 def search_form(values: MultiDict, endpoint_names: Mapping[str, str] | None) -> Form:
-    """Return the form that searches events. With no names, it asks for no endpoint or state."""
+    """Return the form that searches events.
+
+    If `endpoint_names` is `None`, the form has no fields for the endpoint and the delivery state.
+    """
     states = {state: tr(label) for state, label in STATES.items()}
     hint = {"placeholder": tr("An id, or words in the event"), "type": "search"}
     fields = {
@@ -241,7 +251,6 @@ def field_context(field: Any, problem: str | None = None) -> dict[str, Any]:
         "help": field.description,
         "errors": errors,
         "is_watched": False,
-        "is_tick": isinstance(field, BooleanField),
         "options": [{"input": option(), "label": option.label.text} for option in field]
         if is_group
         else [],

@@ -1,4 +1,4 @@
-"""The portal's form that sends an endpoint past events, and the progress of an endpoint's jobs."""
+"""The portal's form for sending past events to an endpoint, and the progress of its jobs."""
 
 import uuid
 from datetime import datetime
@@ -32,9 +32,11 @@ _SAME_IDS = tr_later(
 
 
 def send(visit: Visit, app_id: str) -> WebResponse:
-    """Show the form with the number of events for each choice, or start the chosen job.
+    """Show the form for sending past events to an endpoint, or start the job that sends them.
 
-    A job starts only if the customer has seen the numbers for the period that they submit.
+    The customer enters a period, and chooses which of its events to send. The form shows how many
+    events each choice covers. If the customer submits a different period from the one that was
+    counted, no job starts, and the form is shown again with the new counts.
     """
     service, request = visit.service, visit.page_request
     back = visit.url("endpoint", app_id=app_id)
@@ -43,10 +45,8 @@ def send(visit: Visit, app_id: str) -> WebResponse:
     except WrongState as error:
         visit.flash(str(error), is_problem=True)
         return visit.redirect(back)
-    now, oldest = (
-        visit.hub.store.now(),
-        visit.hub.store.oldest_event_time(endpoint.tenant_of_events),
-    )
+    now = visit.hub.store.now()
+    oldest = visit.hub.store.oldest_event_time(endpoint.tenant_of_events)
     local_now, default_since = (
         visit.local_time(moment).replace(tzinfo=None) for moment in (now, oldest or now)
     )
@@ -101,10 +101,11 @@ def send(visit: Visit, app_id: str) -> WebResponse:
 
 
 def progress_context(visit: Visit, app_id: str) -> list[dict[str, Any]]:
-    """Return the template's context for the endpoint's unfinished jobs and its last sending job.
+    """Return the template's context that shows the progress of the endpoint's jobs.
 
-    No text says how many events were delivered, because an event that has left the backlog may have
-    been erased and not delivered.
+    It covers every unfinished job, and the latest job that sends past events even if it has
+    finished. The texts never say how many events were delivered, because an event that is no longer
+    waiting may have been erased instead.
     """
     store = visit.hub.store
     last_sending = store.last_job(app_id, SENDING_KINDS)

@@ -17,7 +17,10 @@ def stylesheet(page_request: PageRequest) -> WebResponse:
 
     The CSS is a template, so that an application can override it and needs no static files.
     """
-    body = page_request.project.render("webhook_batch/portal/portal.css", {})
+    return css_response(page_request.project.render("webhook_batch/portal/portal.css", {}))
+
+
+def css_response(body: str) -> WebResponse:
     headers = {"Content-Type": "text/css; charset=utf-8", "Cache-Control": "max-age=300"}
     return WebResponse(200, body, headers)
 
@@ -56,10 +59,8 @@ def verifying(visit: Visit) -> WebResponse:
     only polling endpoints gets no requests, so the page then only points to those endpoints.
     """
     endpoints, wanted = visit.service.endpoints(), visit.page_request.query.last("endpoint")
-    names, pollers = (
-        names_of(visit, endpoints),
-        [endpoint for endpoint in endpoints if endpoint.polls and not endpoint.staff_owned],
-    )
+    names = names_of(visit, endpoints)
+    pollers = [endpoint for endpoint in endpoints if endpoint.polls and not endpoint.staff_owned]
     formats = [endpoint.format_name for endpoint in endpoints if endpoint.url]
     format_guides = guides(visit.settings, formats) if formats or not pollers else []
     keys = visit.public_keys()

@@ -1,22 +1,24 @@
-"""Reduces a JSON schema to the shapes that a value can have, for display.
+"""Expands a JSON schema into its alternatives, called shapes, so that a page can describe them.
 
-A shape has no `$ref`, `allOf`, `anyOf` or `oneOf` left at its top. A schema may be hand-written and
-invalid, so a keyword whose value has the wrong type is ignored. The work is bounded.
+A shape has no `$ref`, `allOf`, `anyOf` or `oneOf` at its top level. A schema may be hand-written
+and invalid, so a keyword whose value has the wrong type is ignored. The expansion is limited, so
+that a huge or recursive schema cannot hang a page.
 """
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
-_JSON_TYPES: dict[type, str] = {
-    str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object",
-    type(None): "null",
-}  # fmt: skip
+from ..api.schema_dialect import JSON_TYPES
+from ..api.schema_references import follow_pointer
+
 _MOST_SHAPES, _MOST_STEPS, _MAX_DEPTH = 50, 10_000, 30
 
 
 class Shape(NamedTuple):
-    """A form that a value can have. Such a value must fit all the schemas in `parts`."""
+    """One alternative that a JSON schema allows, such as one member of a union.
+
+    A value has this shape if it fits all the schemas in `parts`.
+    """
 
     #: The outermost schema comes first.
     parts: tuple[Mapping[str, Any], ...]
@@ -24,12 +26,15 @@ class Shape(NamedTuple):
     is_partial: bool = False
 
     def all_of(self, keyword: str, kind: Any) -> list[Any]:
-        """Return each part's value for a keyword, if that value is an instance of `kind`."""
+        """Return the keyword's value in each schema of `parts`, skipping any not of type `kind`."""
         values = (part[keyword] for part in self.parts if keyword in part)
         return [value for value in values if isinstance(value, kind)]
 
     def get(self, keyword: str, kind: Any) -> Any:
-        """Return the outermost value for a keyword that is an instance of `kind`, or `None`."""
+        """Return the keyword's value, or `None` if it has no value of the Python type `kind`.
+
+        If several schemas in `parts` have such a value, the outermost schema's is returned.
+        """
         return next(iter(self.all_of(keyword, kind)), None)
 
     @property
@@ -46,14 +51,12 @@ class Shape(NamedTuple):
         ]
         if declared:
             types = [
-                name
-                for name in _JSON_TYPES.values()
-                if all(_has(names, name) for names in declared)
+                name for name in JSON_TYPES.values() if all(_has(names, name) for names in declared)
             ]
             types = [name for name in types if name != "integer" or "number" not in types]
         elif self.values:
             types = [
-                _JSON_TYPES.get(kind, "string") for kind in dict.fromkeys(map(type, self.values))
+                JSON_TYPES.get(kind, "string") for kind in dict.fromkeys(map(type, self.values))
             ]
         else:
             types = ["object"] * bool(self.get("properties", dict))
@@ -86,16 +89,8 @@ def _has(types: list[Any], name: str) -> bool:
 
 def resolve(root: Any, reference: object) -> Any:
     """Return the part of `root` that a reference such as "#/$defs/Line" names, or `None`."""
-    if not isinstance(reference, str):
-        return None
-    start, *steps = unquote(reference).split("/")
-    target = root if start == "#" else None
-    for step in steps:
-        if isinstance(target, list):
-            target = {str(index): item for index, item in enumerate(target)}
-        key = step.replace("~1", "/").replace("~0", "~")
-        target = target.get(key) if isinstance(target, dict) else None
-    return target
+    is_pointer = isinstance(reference, str) and reference.partition("/")[0] == "#"
+    return follow_pointer(root, str(reference)[1:])[0] if is_pointer else None
 
 
 class ShapeReader:
@@ -107,7 +102,11 @@ class ShapeReader:
         self.is_cut = False
 
     def shapes(self, schema: Any, ancestors: tuple[int, ...] = ()) -> list[Shape]:
-        """Return the shapes that the schema allows. `ancestors` has the ids of those around it."""
+        """Return the shapes that the schema allows.
+
+        `ancestors` has the `id()` of each enclosing schema, which stops a recursive schema from
+        being followed forever.
+        """
         if isinstance(schema, bool):
             return [Shape(({},))] * schema
         self._steps += 1

@@ -34,17 +34,18 @@ _LONGEST_NOTE_PART = 1000
 
 
 class Visitor:
-    """Somebody who has been admitted, with the ways to show them pages, messages and times."""
+    """A person who has been admitted to the portal or the console.
+
+    The methods render pages, show messages and format times for that person.
+    """
 
     is_staff = False
 
     def __init__(self, page_request: PageRequest, account: str) -> None:
         self.page_request, self.hub = page_request, page_request.hub
-        self.settings, self.url, self.redirect = (
-            self.hub.settings,
-            page_request.url,
-            page_request.redirect,
-        )
+        self.settings = self.hub.settings
+        self.url = page_request.url
+        self.redirect = page_request.redirect
         #: A digest of who the visitor is. CSRF tokens and notes are valid only for this account.
         self.account = account
 
@@ -119,11 +120,14 @@ class Visit(Visitor):
         return right.startswith("view") or not self.read_only
 
     def manages(self, endpoint: EndpointRecord) -> bool:
-        """Return whether the endpoint is the visitor's to act on, given the right to act."""
+        """Return whether the visitor may manage the endpoint. Only staff manage a staff-owned one.
+
+        This does not check whether the visitor's access is read-only.
+        """
         return self.is_staff or not endpoint.staff_owned
 
     def assess(self, endpoints: Sequence[EndpointRecord]) -> list[Health]:
-        """Return the health of each endpoint, in words for this visitor."""
+        """Return the health of each endpoint, worded for staff or for a customer as appropriate."""
         return health.assess(self.hub, endpoints, staff=self.is_staff)
 
     def recipients(self) -> list[EndpointRecord]:
@@ -138,8 +142,8 @@ class Visit(Visitor):
     def standing(self) -> Standing:
         """The limits that apply to the tenant, and its suspension.
 
-        These are read with the tenant's full access, because even a limited visitor's pages say
-        that nothing is sent, and for how long events are kept.
+        These are read with the tenant's full access. Even a visitor who is limited to some event
+        types is told whether the tenant is suspended, and for how long events are kept.
         """
         return self.page_request.project.service(self.service.tenant).standing()
 
@@ -154,8 +158,9 @@ class Visit(Visitor):
     def public_keys(self) -> dict[str, str]:
         """Return the public key of each endpoint that has one, by app id.
 
-        A read-only access gets endpoints without the private key, from which the public key is
-        computed. The public key is no secret, so it is read with the tenant's full access.
+        A public key is computed from the endpoint's private key, which is withheld from a read-only
+        visitor. The public key is no secret, so this method reads the endpoints with the tenant's
+        full access.
         """
         endpoints = self.page_request.project.service(self.service.tenant).endpoints()
         return {endpoint.app_id: key for endpoint in endpoints if (key := endpoint.public_key)}

@@ -19,7 +19,7 @@ from ...hub.search import excerpts
 from ...hub.search.search_terms import Query
 from ...hub.status.health import Health
 from ..form_fields import has_secret_path, masked
-from ..outcomes import describe_number
+from ..outcomes import capitalised, describe_number
 from .plan_limits import history_text
 from .visit import Visit, Visitor
 
@@ -85,8 +85,9 @@ def anchor_of(event_type: EventType) -> str:
     return f"type-{event_type.name}"
 
 
-def capitalised(text: str) -> str:
-    return text[:1].upper() + text[1:]
+def shortened(text: str, most: int) -> str:
+    """Cut a text to `most` characters, and escape any surrogate, which UTF-8 cannot encode."""
+    return text[:most].encode(errors="backslashreplace").decode() + "…" * (len(text) > most)
 
 
 def address_of(visit: Visit, endpoint: EndpointRecord) -> str:
@@ -97,7 +98,7 @@ def address_of(visit: Visit, endpoint: EndpointRecord) -> str:
     is_hidden = not visit.may("change") or endpoint.is_unreadable or not endpoint.url
     if is_hidden or has_secret_path(visit.settings, endpoint):
         return endpoint.origin
-    return masked(endpoint.url).partition("?")[0]
+    return re.split("[?#]", masked(endpoint.url))[0]
 
 
 def names_of(visit: Visit, endpoints: Sequence[EndpointRecord]) -> dict[str, str]:
@@ -108,7 +109,7 @@ def names_of(visit: Visit, endpoints: Sequence[EndpointRecord]) -> dict[str, str
     names = {}
     for endpoint in endpoints:
         name = endpoint.description or address_of(visit, endpoint).split("//", 1)[-1].rstrip("/")
-        names[endpoint.app_id] = name[:_LONGEST_NAME] + "…" * (len(name) > _LONGEST_NAME)
+        names[endpoint.app_id] = shortened(name, _LONGEST_NAME)
         if endpoint.all_tenants:  # Only staff see such an endpoint.
             names[endpoint.app_id] += " (ours, for all tenants)"
     uses = Counter(names.values())
@@ -152,7 +153,10 @@ def counts_of(visit: Visit, app_id: str, health: Health) -> list[dict[str, Any]]
 
 
 def dropped_counts_of(visit: Visit, app_id: str) -> list[dict[str, Any]]:
-    """Return the endpoint's counts of outdated and of expired events, except a count of 0."""
+    """Return the template's context for the endpoint's counts of outdated and of expired events.
+
+    A count of 0 is left out.
+    """
     return [
         {
             "label": tr(STATES[state]),
@@ -223,10 +227,10 @@ def _state_badges(deliveries: Mapping[str, str], names: Mapping[str, str]) -> li
     """
     badges, states = [], sorted(set(deliveries.values()))
     for state in states:
-        label, app_ids = (
-            tr(STATES[state]),
-            [app_id for app_id, delivery_state in deliveries.items() if delivery_state == state],
-        )
+        label = tr(STATES[state])
+        app_ids = [
+            app_id for app_id, delivery_state in deliveries.items() if delivery_state == state
+        ]
         if app_ids[1:]:
             label += f" × {len(app_ids)}"
         elif states[1:] and state != "delivered" and app_ids[0] in names:

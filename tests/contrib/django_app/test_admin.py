@@ -129,6 +129,14 @@ def test_rotating_asks_first_and_can_end_the_old_secret(stuck, make_endpoint):
     assert sorted(secrets()) == [1, 2]
 
 
+def test_the_list_runs_no_action_that_an_endpoints_page_does_not_offer(make_endpoint):
+    signed, unsigned = make_endpoint(), make_endpoint(format="slack")
+    chosen = {"_selected_action": [signed.pk, unsigned.pk], "confirmed": 1}
+    page = client_with().post(ENDPOINTS, {"action": "to-ed25519", **chosen}, follow=True)
+    assert "does not apply" in page.content.decode()
+    assert [row.uses_ed25519 for row in WebhookEndpoint.objects.order_by("pk")] == [True, False]
+
+
 def test_a_double_click_rotates_once_and_cancel_leads_back(stuck):
     client, page = client_with(), f"{ENDPOINTS}{stuck.pk}/change/?_changelist_filters=q%3Dt"
     form = filled_in(client.get(page).context["adminform"].form, action="rotate")

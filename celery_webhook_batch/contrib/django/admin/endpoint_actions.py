@@ -45,14 +45,17 @@ def perform(
     if name == "test":
         _send_tests(model_admin, request, selected)
         return None
-    action = ACTIONS[name]
-    if not actions.is_first_confirmation(current_hub(), request.POST.get("once")):
+    hub, action = current_hub(), ACTIONS[name]
+    if not actions.is_first_confirmation(hub, request.POST.get("once")):
         model_admin.message_user(request, actions.DONE_ALREADY)
         return None
-    pairs = zip(selected, health_of(selected, staff=True), strict=True)
-    applicable = [endpoint for endpoint, health in pairs if action.applies(endpoint, health)]
+    applicable = [
+        endpoint
+        for endpoint, health in zip(selected, health_of(selected, staff=True), strict=True)
+        if name in actions.offered(hub.settings, endpoint, health, staff=True)
+    ]
     if applicable and action.warning and "confirmed" not in request.POST:
-        warning = actions.warning(current_hub().settings, name, applicable)
+        warning = actions.warning(hub.settings, name, applicable)
         context = {"title": f"{action.label}?", "warning": warning, "label": action.label}
         hidden = [*_selection(request), ("once", uuid.uuid4().hex)]
         confirmation = {"endpoints": applicable, "hidden": hidden, "back": back, "target": target}
@@ -118,6 +121,6 @@ LIST_ACTIONS = [_make_list_action(name, label) for name, label in LABELS.items()
 
 
 def _selection(request: HttpRequest) -> list[tuple[str, str]]:
-    """Return the hidden fields that make a list's action choose the same rows again."""
+    """Return hidden form fields that repeat the posted admin action and its selected rows."""
     names = ("action", "select_across", "_selected_action")
     return [(name, value) for name in names for value in request.POST.getlist(name)]

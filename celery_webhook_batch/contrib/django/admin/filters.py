@@ -41,21 +41,8 @@ class StateFilter(admin.SimpleListFilter):
     title, parameter_name = "state", "state"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        states = (
-            "healthy",
-            "failing",
-            "late",
-            "gone",
-            "paused",
-            "disabled",
-            "unverified",
-            "unpolled",
-            "suspended",
-        )
-        return [
-            *((state, health.Health(state).label) for state in states),
-            ("aside", "Events set aside"),
-        ]
+        labels = health.LABELS | {"aside": "Events set aside"}
+        return [(state, label) for state, label in labels.items() if state != "unknown"]
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
         if not (state := self.value()):
@@ -66,7 +53,10 @@ class StateFilter(admin.SimpleListFilter):
 
 
 class SubscriptionFilter(admin.SimpleListFilter):
-    """Filters endpoints by a type of the catalogue to which they subscribe, in whatever way."""
+    """Filters the list to the endpoints that subscribe to a chosen event type of the catalogue.
+
+    An endpoint may subscribe by the type's name, by a pattern, or by accepting all types.
+    """
 
     title, parameter_name = "event type", "event_type"
 

@@ -19,7 +19,10 @@ _KIND_LABELS = {"push": "Push: requests are sent to its URL", "poll": "Poll: it 
 
 
 def names_for(kind: str | None) -> list[str]:
-    """Return the customer's fields and the staff's options that apply to a kind of endpoint."""
+    """Return the names of the admin form's fields for a kind of endpoint, such as "poll".
+
+    They include both the fields that customers can set and the options that only staff can set.
+    """
     options = {"poll": [], **dict.fromkeys(KINDS, _DESTINATION_OPTIONS)}.get(kind or "")
     return [*form_fields.names_for(kind), *(STAFF_OPTIONS if options is None else options)]
 
@@ -30,7 +33,8 @@ def has_destination_field(stored: EndpointFacts | None) -> bool:
 
 def _text_field(name: str) -> forms.CharField:
     label, help_text, rows = form_fields.FIELDS[name]
-    widget = forms.Textarea({"rows": rows}) if rows else forms.TextInput({"class": "vTextField"})
+    attributes = form_fields.SECRET_INPUT if name == "client_secret" else {"class": "vTextField"}
+    widget = forms.Textarea({"rows": rows}) if rows else forms.TextInput(attributes)
     return forms.CharField(label=label, help_text=help_text, widget=widget, required=False)
 
 
