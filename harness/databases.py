@@ -5,7 +5,7 @@ import os
 import shutil
 import signal
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -14,11 +14,30 @@ from .system import require
 
 
 class Database(dict):
-    """An entry for Django's DATABASES. PostgreSQL's also has its `output()`, and these:
+    """An entry for Django's DATABASES. For PostgreSQL and MariaDB it also has these functions:
 
-    `crash()` ends the server abruptly, and starts it again. `back_up()` does so too, and returns
-    a function that puts the files back as they were then.
+    `output()` returns the server's log. `crash()` ends the server abruptly, and starts it again.
+    `back_up()` does so too, and returns a function that puts the files back as they were then.
     """
+
+    def controls(
+        self, server: Process, ready: str, end: Callable[[], None], user: str | None = None
+    ) -> "Database":
+        """Add the functions for a server that prints `ready` once it serves, and return self."""
+
+        def crash(meanwhile="true"):
+            end()
+            Process(["sh", "-c", meanwhile], server.log.with_name("copy.log"), user=user).check()
+            server.start()
+            server.wait_for_output(ready, timeout=180)
+
+        def back_up():
+            crash("cp -a data backup")
+            return lambda: crash("rm -r data && mv backup data")
+
+        server.wait_for_output(ready)
+        self.crash, self.back_up, self.output = crash, back_up, server.output
+        return self
 
 
 @contextmanager
@@ -44,33 +63,21 @@ def postgres(*options: str) -> Iterator[Database]:
         Process(create, folder / "initdb.log", {"LC_ALL": "C"}, user=user).check()
         serve = [programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", port, "-k", ""]
         with Process([*serve, *options], folder / "log", {"LC_ALL": "C"}, user=user) as server:
-            server.wait_for_output("ready to accept connections")
 
             def end():
                 # Its children have process groups of their own, so it must end them itself.
                 server.popen.send_signal(signal.SIGQUIT)
                 server.popen.wait(60)
 
-            def crash(meanwhile="true"):
-                end()
-                Process(["sh", "-c", meanwhile], folder / "copy.log", user=user).check()
-                server.start()
-                server.wait_for_output("ready to accept connections", timeout=180)
-
-            def back_up():
-                crash("cp -a data backup")
-                return lambda: crash("rm -r data && mv backup data")
-
-            database = _entry("postgresql", "postgres", "test", port)
-            database.crash, database.back_up, database.output = crash, back_up, server.output
             try:
-                yield database
+                database = _entry("postgresql", "postgres", "test", port)
+                yield database.controls(server, "ready to accept connections", end, user)
             finally:
                 end()
 
 
 @contextmanager
-def mariadb() -> Iterator[Database]:
+def mariadb(*further_options: str) -> Iterator[Database]:
     """It has no time-zone tables. Django must be given PyMySQL as its MySQLdb."""
     program, port = require("mariadb"), free_port()
     with tempfile.TemporaryDirectory(prefix="webhook-mariadb-") as name:
@@ -82,12 +89,13 @@ def mariadb() -> Iterator[Database]:
         Process(create, folder / "install.log").check()
         options += ["--bind-address=127.0.0.1", f"--port={port}", f"--socket={folder / 'socket'}"]
         options += ["--innodb-flush-log-at-trx-commit=0", "--innodb-file-per-table=0"]
-        (folder / "init.sql").write_text("CREATE DATABASE shop CHARACTER SET utf8mb4;\n")
-        with Process(
-            [program, *options, f"--init-file={folder}/init.sql"], folder / "log"
-        ) as server:
-            server.wait_for_output("ready for connections")
-            yield Database(_entry("mysql", "shop", "root", port), OPTIONS={"charset": "utf8mb4"})
+        (folder / "init.sql").write_text("CREATE DATABASE IF NOT EXISTS shop CHARSET utf8mb4;\n")
+        serve = [program, *options, f"--init-file={folder}/init.sql", *further_options]
+        with Process(serve, folder / "log") as server:
+            database = Database(
+                _entry("mysql", "shop", "root", port), OPTIONS={"charset": "utf8mb4"}
+            )
+            yield database.controls(server, "ready for connections", server.kill)
 
 
 @contextmanager

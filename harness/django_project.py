@@ -17,6 +17,10 @@ from celery_webhook_batch import abuffer_event, signals
 from .hooks import notes
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", __name__)  # Turns on Celery's Django support.
+if "backends.mysql" in os.environ["DJANGO_SETTINGS"]:
+    import pymysql
+
+    pymysql.install_as_MySQLdb()
 settings.configure(
     **{
         "SECRET_KEY": "test",

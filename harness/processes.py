@@ -102,8 +102,8 @@ class Process:
 
     def check(self, timeout: float = 120) -> None:
         """Wait for it to succeed."""
-        if self.popen.wait(timeout):
-            raise RuntimeError(f"{self.command} failed:\n{self.output()[-5000:]}")
+        if status := self.popen.wait(timeout):
+            raise RuntimeError(f"{self.command} failed with {status}:\n{self.output()[-5000:]}")
 
     def signal(self, number: int) -> None:
         """Signal the process and its children."""

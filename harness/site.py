@@ -48,7 +48,7 @@ class Site(ExitStack):
             endpoints={name: receiver.endpoint(f"/{name}") for name in ("acme", "globex")},
         )
         self._count = 0
-        self._django = {}
+        self.django_settings = {}
         self.python_path = [str(ROOT)]
         self.project = PROJECT
 
@@ -65,7 +65,7 @@ class Site(ExitStack):
     def use_django(self, set_up=("migrate",), **settings):
         """Make a database for child processes that run the Django project."""
         database = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(self.folder / "db")}
-        self._django = {"DATABASES": {"default": database}, **settings}
+        self.django_settings = {"DATABASES": {"default": database}, **settings}
         self.django(
             f"from django.core.management import call_command; call_command(*{set_up!r})"
         ).check()
@@ -96,7 +96,7 @@ class Site(ExitStack):
     def env(self):
         return {
             "PROJECT_SETTINGS": json.dumps(self.conf),
-            "DJANGO_SETTINGS": json.dumps(self._django),
+            "DJANGO_SETTINGS": json.dumps(self.django_settings),
             "NOTES_URL": self.redis.url,
             "PYTHONPATH": os.pathsep.join(self.python_path),
         }

@@ -1,25 +1,32 @@
 """What goes wrong in the fault run."""
 
 import itertools
+import json
 import math
 import random
 import re
 import signal
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from hashlib import sha256
+from typing import NamedTuple
 
 from redis import RedisError
+from sqlalchemy import Engine
+from sqlalchemy.exc import DBAPIError
 
-from celery_webhook_batch.testing import Reply
+from celery_webhook_batch.testing import Delivery, Reply
+from tests.support import fake_aws
 
 from ..databases import Database
 from ..processes import Process
 from ..relay import Relay
 from ..site import Site
-from .audit import Times
-from .tenants import ENDPOINTS, MAIL
+from .application import INTERRUPTIBLE, INTERRUPTION
+from .tenants import ENDPOINTS, MAIL, path_of
 from .traffic import APPS, STRICT_APP, is_bad
 
 SETTINGS = {
@@ -29,6 +36,7 @@ SETTINGS = {
     "recovery_interval": 0.5,
     "retry_base": 0.1,
     "retry_max": 1,
+    "database_timeout": 3,
 }
 
 
@@ -52,19 +60,39 @@ end
 """
 
 
+class Times(NamedTuple):
+    """The start and the end of each fault that excuses something."""
+
+    undone: list[tuple[float, float]]
+    emptied: list[tuple[float, float]]
+    frozen: list[tuple[float, float]]
+
+
+@dataclass
+class Targets:
+    """The servers and processes that faults act on."""
+
+    site: Site
+    database: Database
+    #: It connects to the database directly, and not through `database_relay`.
+    engine: Engine
+    #: Every process reaches Redis through its relay. Only workers and pollers use the database's.
+    redis_relay: Relay
+    database_relay: Relay
+    aws: fake_aws.FakeAws
+    workers: list[Process]
+    beat_and_pollers: list[Process]
+    customers: list[Process]
+    producers: list[Process]
+
+
 class Faults:
-    def __init__(
-        self,
-        site: Site,
-        relay: Relay,
-        database: Database,
-        workers: list[Process],
-        others: list[Process],
-        seed: int,
-    ) -> None:
-        """It starts the workers and the others again whenever they have ended."""
-        self._site, self._database, self._rng = site, database, random.Random(seed)
-        self._workers, self._others = workers, others
+    """Injects faults, and restarts every process but a producer whenever it has ended."""
+
+    def __init__(self, targets: Targets, seed: int) -> None:
+        self._targets, self._site, self._rng = targets, targets.site, random.Random(seed)
+        self._database, self._workers = targets.database, targets.workers
+        self._others = [*targets.beat_and_pollers, *targets.customers]
         self.times = Times([], [], [])
         #: The last words of processes that ended by themselves, in our code.
         self.crashes: list[str] = []
@@ -76,8 +104,9 @@ class Faults:
         self._cut_until = self._meddle_until = 0.0
         self._meddle = None
         self.done: Counter[str] = Counter()
-        site.receiver.respond = self._respond
-        relay.fault = self._cut
+        self._site.receiver.respond = self._respond
+        targets.aws.respond = self._respond_as_the_queue
+        targets.redis_relay.fault = self._cut
 
     def plan(self, count: int) -> list[str]:
         """Each round has every kind once, but for the restores."""
@@ -101,23 +130,33 @@ class Faults:
                 if process in self._frozen and self._frozen[process] < now:
                     del self._frozen[process]
                     process.signal(signal.SIGCONT)
-                if not process.running:
+                if not process.running and process.popen.returncode:
                     if process.popen.returncode != -signal.SIGKILL:
-                        self._note_the_crash(process.output(this_run=True))
+                        self._note_the_crash(
+                            process.popen.returncode, process.output(this_run=True)
+                        )
                     process.kill()
                     process.start()
+            for producer in self._targets.producers:
+                if not producer.running:
+                    producer.check()  # Without a producer, the rest of the run would be in vain.
             if now < self._meddle_until:
-                with suppress(RedisError):
+                with suppress(RedisError, DBAPIError):
                     self._meddle()
             time.sleep(0.005)
 
-    def _note_the_crash(self, output: str) -> None:
+    def supervise_until(self, condition: Callable[[], object], seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline and not condition():
+            self.supervise(1)
+
+    def _note_the_crash(self, status: int, output: str) -> None:
         """Celery gives up by itself if, say, Redis drops one of kombu's scripts twice in a row."""
         _, found, cause = output.partition("Unrecoverable error: ")
         if found and not _OUR_FRAME.search(cause):
             self.done[f"Celery gave up for {cause.splitlines()[0][:60]}"] += 1
         else:
-            self.crashes.append(output[-5000:])
+            self.crashes.append(f"Status {status}: {output[-3000:]}")
 
     def fault_kill_a_worker(self) -> None:
         self._spoil(Reply(delay=0.4), seconds=0.4)  # So that it dies holding batches.
@@ -125,16 +164,48 @@ class Faults:
         self._rng.choice(self._workers).kill()
 
     def fault_freeze_a_worker(self) -> None:
-        worker = self._rng.choice(self._workers)
-        worker.signal(signal.SIGSTOP)
-        self._frozen[worker] = time.monotonic() + _FROZEN_FOR
+        self._freeze(self._workers)
         self.times.frozen.append((time.time(), time.time() + _FROZEN_FOR))
 
-    def fault_kill_beat_or_a_poller(self) -> None:
+    def fault_freeze_a_customer(self) -> None:
+        self._freeze(self._targets.customers)  # It may hold the lock of an endpoint.
+
+    def fault_kill_beat_a_poller_or_a_customer(self) -> None:
         self._rng.choice(self._others).kill()
+
+    def fault_interrupt_calls(self) -> None:
+        callers = [*self._targets.customers, *self._targets.producers]
+        ready = [process for process in callers if INTERRUPTIBLE in process.output(this_run=True)]
+        self._for_a_while(lambda: ready and self._rng.choice(ready).signal(INTERRUPTION), 0.8)
 
     def fault_kill_the_database(self) -> None:
         self._database.crash()
+
+    def fault_hang_database_connections(self) -> None:
+        self._targets.database_relay.freeze()
+
+    def fault_time_statements_out(self) -> None:
+        engine = self._targets.engine
+        with engine.connect() as connection:
+            run = connection.exec_driver_sql
+            if engine.dialect.name == "postgresql":
+                run("SET statement_timeout = 0")
+                for limit, seconds in (("'2ms'", 0.6), ("0", 0)):
+                    run(f"ALTER SYSTEM SET statement_timeout = {limit}")
+                    run("SELECT pg_reload_conf()")
+                    self.supervise(seconds)
+                return
+        # MariaDB's setting would reach only new connections, so the statements are killed instead.
+        self._for_a_while(self._kill_statements, 0.6)
+
+    def _kill_statements(self) -> None:
+        running = "command = 'Query' AND id <> connection_id() AND info NOT LIKE 'KILL%%'"
+        with self._targets.engine.connect() as connection:
+            run = connection.exec_driver_sql
+            for (number,) in run(
+                f"SELECT id FROM information_schema.processlist WHERE {running}"
+            ).all():
+                run(f"KILL QUERY {number}")
 
     def fault_restore_the_database(self) -> None:
         start, restore = time.time(), self._database.back_up()
@@ -178,15 +249,38 @@ class Faults:
     def fault_endpoints_drip(self) -> None:
         self._spoil(Reply(drip=0.1))
 
-    def _for_a_while(self, meddle) -> None:
-        self._meddle, self._meddle_until = meddle, time.monotonic() + 0.4
+    def _freeze(self, processes: list[Process]) -> None:
+        process = self._rng.choice(processes)
+        process.signal(signal.SIGSTOP)
+        self._frozen[process] = time.monotonic() + _FROZEN_FOR
+
+    def _for_a_while(self, meddle, seconds: float = 0.4) -> None:
+        self._meddle, self._meddle_until = meddle, time.monotonic() + seconds
 
     def _spoil(self, reply: Reply, seconds: float = 1.5) -> None:
-        for path in self._rng.sample(_PATHS, 9):
+        for path in self._rng.sample(_PATHS, 11):
             self._trouble[path] = (time.monotonic() + seconds, reply)
 
+    def _respond_as_the_queue(self, call: fake_aws.AwsCall):
+        """Treat a call to the queue like a request to the path /queue, and record it as one."""
+        if call.action != "SendMessageBatch":
+            return None
+        body = json.dumps(call.events).encode()
+        # A call has no webhook id, so a repeat is known by its bytes.
+        request = Delivery(
+            "/queue", {"webhook-id": sha256(body).hexdigest()}, body, True, time.time()
+        )
+        reply = self._respond(request) or Reply()
+        request.status = reply.status
+        self._site.receiver.requests.append(request)
+        del self._targets.aws.calls[:]  # A long run would fill the memory with them.
+        time.sleep(reply.delay + 30 * reply.drip)
+        if reply.status == 200:
+            return fake_aws.entry_results(call, {})
+        return fake_aws.refusal(call, "InternalError", reply.status)
+
     def _respond(self, delivery):
-        until, reply = self._trouble.get(delivery.path, (0, None))
+        until, reply = self._trouble.get(path_of(delivery), (0, None))
         if time.monotonic() >= until:
             reply = None
         if reply and reply.status == 413 and delivery.webhook_id in self._accepted:
@@ -195,7 +289,7 @@ class Faults:
             # Nor does it accept a body that it has refused twice. The sender has halved that batch
             # by then, and a worker that was frozen in mid-request may still send it whole.
             reply = Reply(413)
-        elif reply and reply.status == 413 and delivery.path not in ENDPOINTS:
+        elif reply and reply.status == 413 and path_of(delivery) not in ENDPOINTS:
             self._too_large[delivery.webhook_id] += len(delivery.events) > 1
         if delivery.path == f"/{STRICT_APP}":
             # It has no other faults: set_aside_after may then reorder or double by design.

@@ -11,19 +11,34 @@ from urllib.request import Request, urlopen
 from standardwebhooks import Webhook
 
 from celery_webhook_batch import Format
+from celery_webhook_batch.testing import Delivery
+from tests.support import fake_aws
 
-KEYED_TENANT, POLLING_TENANT, ERASING_TENANT = TENANTS = ["keyed", "polling", "erasing"]
-#: By the path at the receiver.
+KEYED, POLLING, ERASING, QUEUED, RESTLESS, STOCK, LEAVING = TENANTS = [
+    *("keyed", "polling", "erasing", "queued"),
+    # Customers keep changing the endpoints of these tenants.
+    *("restless", "stock", "leaving"),
+]
+#: The tenants whose events have ordering keys.
+WITH_KEYS = (KEYED, RESTLESS, STOCK)
+EVENT_TYPES = {"a": "Any event.", "b": "Never published.", "stock": {"keep_latest": True}}
+#: The tenant and the fields of each stored endpoint, by its path at the receiver.
 ENDPOINTS = {
-    "/keyed": (KEYED_TENANT, {"concurrency": 4}),
-    "/filtered": (
-        KEYED_TENANT,
-        {"format": "cloudevents", "envelope": True, "filter": {"live": True}},
+    "/keyed": (KEYED, {"concurrency": 4}),
+    "/filtered": (KEYED, {"format": "cloudevents", "envelope": True, "filter": {"live": True}}),
+    "/pushed": (POLLING, {}),
+    "/polled": (POLLING, {"kind": "poll"}),
+    "/erasing": (ERASING, {}),
+    "/rendered": (ERASING, {"format": "stamped"}),
+    "/queue": (
+        QUEUED,
+        {"kind": "sqs", "destination": {"queue_url": fake_aws.QUEUE, **fake_aws.KEY}},
     ),
-    "/pushed": (POLLING_TENANT, {}),
-    "/polled": (POLLING_TENANT, {"kind": "poll"}),
-    "/erasing": (ERASING_TENANT, {}),
-    "/rendered": (ERASING_TENANT, {"format": "stamped"}),
+    "/switched": (RESTLESS, {}),
+    "/dismissing": (RESTLESS, {}),
+    "/backfilled": (RESTLESS, {}),
+    "/latest": (STOCK, {}),
+    "/leaving": (LEAVING, {}),
 }
 #: It never renders the same twice, so a repeat has the same bytes only if they were kept.
 STAMPED = Format(lambda event, endpoint: {**event, "stamp": time.time_ns()}, batch=True)
@@ -37,7 +52,22 @@ def mail_of(producer: int, number: int) -> str:
 
 def data_of(tenant: str, producer: int, number: int, key: int | None) -> dict:
     data = {"producer": producer, "number": number, "key": key, "live": number % 3 == 0}
-    return data | ({"mail": mail_of(producer, number)} if tenant == ERASING_TENANT else {})
+    return data | ({"mail": mail_of(producer, number)} if tenant == ERASING else {})
+
+
+def path_of(request: Delivery) -> str:
+    return request.path.partition("?")[0]
+
+
+def version_of(url: str) -> str:
+    """Return the name of the call that set an endpoint's URL, or "" for the first URL."""
+    return url.partition("?")[2]
+
+
+def events_in(request: Delivery) -> list[dict]:
+    """Return the events in a request to a stored endpoint, whichever format it has."""
+    body = json.loads(request.body)
+    return body if isinstance(body, list) else body["events"]
 
 
 def is_owed(path: str, data: dict) -> bool:
@@ -45,7 +75,7 @@ def is_owed(path: str, data: dict) -> bool:
 
 
 def add_endpoints(receiver) -> dict:
-    """Returns the records by their paths."""
+    """Add the stored endpoints, and return their records by path."""
     from celery_webhook_batch.contrib.sqlalchemy import TenantWebhooks
 
     return {
@@ -57,7 +87,7 @@ def add_endpoints(receiver) -> dict:
 
 
 def poll(framework: str, token: str, url: str, secret: str) -> None:
-    """Polls for ever, and acknowledges what the receiver at `url` has accepted from it."""
+    """Poll for ever, hand the events to the receiver at `url`, and acknowledge what it accepts."""
     post, cursor = _poll_call(framework, token), None
     while True:
         polled = {}

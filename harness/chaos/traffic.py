@@ -5,21 +5,17 @@ The first producer is a Django project, and the second uses SQLAlchemy.
 
 import random
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from functools import partial
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
 
-import django.db
 from sqlalchemy import create_engine, text
-from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
-from celery_webhook_batch import BufferFull, BufferUnavailable, DatabaseUnavailable, buffer_events
+from celery_webhook_batch import buffer_events
 from celery_webhook_batch.contrib import sqlalchemy as with_sqlalchemy
 
-from .tenants import ERASING_TENANT, EVENTS_OF_A_PERSON, KEYED_TENANT, TENANTS, data_of, mail_of
+from .application import FAILURES, Application, RolledBack
+from .tenants import ERASING, EVENTS_OF_A_PERSON, STOCK, TENANTS, WITH_KEYS, data_of, mail_of
 
 #: Their endpoints are in the settings.
 APPS = [f"app{n}" for n in range(17)]
@@ -39,47 +35,12 @@ STREAMS = APPS + TENANTS
 KEYS = 7
 PRODUCERS = 2
 #: The producers' own rows. They commit with the events, and a restore takes both back.
-TABLES = """
-CREATE TABLE progress (stream text, producer int, sent int, PRIMARY KEY (stream, producer));
-CREATE TABLE erased (mail text PRIMARY KEY, finished float)
-"""
-_NOTE_THE_FINISHED = """
-UPDATE erased SET finished = {} WHERE finished IS NULL
-AND NOT EXISTS (SELECT FROM webhook_batch_pendingerasure)
-"""
-_FAILURES = (BufferUnavailable, BufferFull, DatabaseUnavailable, DBAPIError, django.db.Error)
+TABLES = [
+    "CREATE TABLE progress (stream char(20), producer int, sent int, UNIQUE (stream, producer))",
+    "CREATE TABLE erased (mail varchar(99), finished double precision)",
+]
+MOST_IN_A_CALL = 200
 _SECONDS_BETWEEN_ERASURES = 4
-
-
-class _RolledBack(Exception):
-    pass
-
-
-class _Transaction(NamedTuple):
-    execute: Callable[[str], Any]
-    publish_many: Callable[..., Any]
-    history: Any
-
-
-@contextmanager
-def _in_django() -> Iterator[_Transaction]:
-    from celery_webhook_batch.contrib.django import history, publish_many
-
-    try:
-        with django.db.transaction.atomic(), django.db.connection.cursor() as cursor:
-            yield _Transaction(cursor.execute, publish_many, history)
-    except _FAILURES:
-        django.db.connection.close()
-        raise
-
-
-@contextmanager
-def _in_sqlalchemy(engine) -> Iterator[_Transaction]:
-    with Session(engine) as session, session.begin(), with_sqlalchemy.in_transaction(session):
-        publish_many = partial(with_sqlalchemy.publish_many, session)
-        yield _Transaction(
-            session.connection().exec_driver_sql, publish_many, with_sqlalchemy.history
-        )
 
 
 class Producer:
@@ -91,15 +52,17 @@ class Producer:
         self._number, self._each, self._seed = number, each, seed
         self._rng = random.Random(f"{seed}-{number}")
         self._in_memory = create_engine("sqlite://")
-        self._transaction = (
-            partial(_in_sqlalchemy, create_engine(database_url)) if number else _in_django
-        )
+        self._application = Application(database_url if number else None)
         self._with_rows = TENANTS if number else TENANTS + OUTBOX_APPS
         self._sent = dict.fromkeys(STREAMS, 0)
         self._next_erasure = 0.0
 
     def run(self, seconds: float, clock: str) -> None:
-        """Over `seconds` from the time of the file `clock`, which is removed after the faults."""
+        """Spread the events over `seconds`, counted from the time of the file `clock`.
+
+        That file is removed when the faults are over.
+        """
+        self._application.allow_interruptions()
         self._send_all(seconds, Path(clock))
         while Path(clock).exists():
             time.sleep(0.1)
@@ -110,20 +73,21 @@ class Producer:
         while unfinished := [one for one in STREAMS if self._sent[one] < self._each]:
             stream = self._rng.choice(unfinished)
             if self._rng.random() < 0.1:
-                with suppress(_RolledBack, *_FAILURES):
+                with suppress(RolledBack, *FAILURES), self._application.request():
                     self._send(stream, roll_back=True)
             try:
-                self._sent[stream] = self._send(stream)
-                if stream == ERASING_TENANT and time.monotonic() > self._next_erasure:
-                    self._erase_the_newest_person()
-            except _FAILURES:
+                with self._application.request():
+                    self._sent[stream] = self._send(stream)
+                    if stream == ERASING and time.monotonic() > self._next_erasure:
+                        self._erase_the_newest_person()
+            except FAILURES:
                 time.sleep(0.02)
             with suppress(FileNotFoundError):
                 done = sum(self._sent.values()) / self._each / len(STREAMS)
                 time.sleep(max(0, clock.stat().st_mtime + seconds * done - time.time()))
 
     def _send(self, stream: str, roll_back: bool = False) -> int:
-        """Sends the stream's next few events, and returns how many it has had."""
+        """Send the stream's next few events, and return how many the stream has had in all."""
         if stream in self._with_rows:
             return self._send_with_a_row(stream, roll_back)
         numbers, key, options = self._next_events(stream, self._sent[stream], roll_back)
@@ -133,18 +97,19 @@ class Producer:
                 session.execute(text("SELECT 1"))
                 with_sqlalchemy.buffer_events(session, stream, events, **options)
                 if roll_back:
-                    raise _RolledBack
+                    raise RolledBack
         elif not roll_back:
             buffer_events(stream, events, **options)
         return numbers.stop
 
     def _send_with_a_row(self, stream: str, roll_back: bool) -> int:
         own = f"WHERE stream = '{stream}' AND producer = {self._number}"
-        with self._transaction() as (execute, publish_many, _):
-            [sent] = execute(f"SELECT sent FROM progress {own}").fetchone()
+        with self._application.transaction() as (select, execute, publish_many):
+            [(sent,)] = select(f"SELECT sent FROM progress {own} FOR UPDATE")
             numbers, key, options = self._next_events(stream, sent, roll_back)
             if stream in TENANTS:
-                pairs = [("a", data_of(stream, self._number, one, key)) for one in numbers]
+                event_type = "stock" if stream == STOCK else "a"
+                pairs = [(event_type, data_of(stream, self._number, n, key)) for n in numbers]
                 publish_many(pairs, tenant=stream, ordering_key=key)
             else:
                 buffer_events(
@@ -152,35 +117,37 @@ class Producer:
                 )
             execute(f"UPDATE progress SET sent = {numbers.stop} {own}")
             if roll_back:
-                raise _RolledBack
+                raise RolledBack
         return numbers.stop
 
     def _next_events(self, stream: str, sent: int, roll_back: bool):
-        """They are the same each time, so that the idempotency key fits a retry."""
+        """Choose the next events. A retry chooses the same, so that its idempotency key fits."""
         rng = random.Random(f"{self._seed}-{self._number}-{stream}-{sent}")
-        stop = min(sent + rng.choice([1, 5, 60, 200]), self._each)
+        stop = min(sent + rng.choice([1, 5, 60, MOST_IN_A_CALL]), self._each)
         numbers = range(-1, 0) if roll_back else range(sent, stop)
-        key = rng.randrange(KEYS) if stream in (*TUNED, KEYED_TENANT) else None
+        key = rng.randrange(KEYS) if stream in (*TUNED, *WITH_KEYS) else None
         once = f"{self._number}-{numbers.start}"
         return numbers, key, {"idempotency_key": once, "ordering_key": key}
 
     def _erase_the_newest_person(self) -> None:
-        """Whose events are likely to be on their way."""
-        own, start = f"stream = '{ERASING_TENANT}' AND producer = {self._number}", time.monotonic()
-        with self._transaction() as (execute, _, history):
-            [sent] = execute(f"SELECT sent FROM progress WHERE {own}").fetchone()
+        """Erase the events of the person whose events are most likely to be on their way."""
+        own, start = f"stream = '{ERASING}' AND producer = {self._number}", time.monotonic()
+        with self._application.transaction(read_committed=True) as (select, execute, _):
+            [(sent,)] = select(f"SELECT sent FROM progress WHERE {own}")
             if sent < EVENTS_OF_A_PERSON:
                 return
             mail = mail_of(self._number, sent - EVENTS_OF_A_PERSON)
-            history.erase_text(mail, tenant=ERASING_TENANT)
-            execute(f"INSERT INTO erased VALUES ('{mail}') ON CONFLICT DO NOTHING")
+            self._application.history.erase_text(mail, tenant=ERASING)
+            execute(f"INSERT INTO erased (mail) VALUES ('{mail}')")
             # Before the commit, which can succeed although its answer is lost.
             with self._journal.open("a") as journal:
                 print(time.time(), mail, file=journal)
         now = time.monotonic()
         self._next_erasure = now + _SECONDS_BETWEEN_ERASURES + 5 * (now - start)
-        with self._transaction() as (execute, _, _):
-            execute(_NOTE_THE_FINISHED.format(time.time()))
+        with self._application.transaction(read_committed=True) as (select, execute, _):
+            if not select("SELECT 1 FROM webhook_batch_pendingerasure"):
+                unfinished = f"finished IS NULL AND mail LIKE 'p{self._number}%%'"
+                execute(f"UPDATE erased SET finished = {time.time()} WHERE {unfinished}")
 
 
 def is_bad(event: list) -> bool:

@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from celery_webhook_batch.testing import Receiver
-from harness.databases import postgres
+from harness.databases import as_url, postgres
 from harness.made_up import ANSWERS
 from harness.processes import wait_until
 from harness.shop import Shop
@@ -64,8 +64,8 @@ def shop(request, tmp_path, redis, authority):
         # To a browser, localhost is another site than 127.0.0.1.
         framing, stranger = (enter(serving.wsgi(product, "localhost")) for _ in range(2))
         env = {"WEBHOOK_CA_BUNDLE": authority.path, "FRAME_ANCESTORS": framing}
-        if framework == "django":
-            env["DATABASE_JSON"] = json.dumps(enter(postgres()))
+        database = enter(postgres())
+        env |= {"DATABASE_JSON": json.dumps(database), "DATABASE_URL": as_url(database)}
         receiver = enter(
             Receiver(tls=authority.context(), respond=lambda one: ANSWERS.get(one.path))
         )
