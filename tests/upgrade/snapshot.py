@@ -11,6 +11,9 @@ from unittest.mock import patch
 from cryptography.fernet import Fernet
 from redis import Redis
 
+#: The setting `secret_key` of the project with SQLAlchemy.
+SIGNING_KEY = "for the upgrade test and no other"
+
 
 def write(version, main):
     """`main` takes a folder for its servers, and returns what to save."""

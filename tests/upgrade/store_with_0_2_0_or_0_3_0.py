@@ -1,7 +1,9 @@
-"""Writes stored_by_<version>.json: what a version leaves in mid-work, made by that version itself.
+"""Writes stored_by_<name>.json: what a version leaves in mid-work, made by that version itself.
 
-git worktree add ../0.2.0 a1ca206  # 0.3.0 is a82874e.
-PYTHONPATH=../0.2.0 python tests/upgrade/store_with_0_2_0_or_0_3_0.py 0.2.0
+git worktree add ../0.3.0 a82874e  # 0.2.0 is a1ca206.
+PYTHONPATH=../0.3.0 python tests/upgrade/store_with_0_2_0_or_0_3_0.py 0.3.0-django
+
+The other names are 0.3.0-sqlalchemy and 0.2.0.
 """
 
 import re
@@ -9,7 +11,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta, timezone
 from unittest.mock import patch
 
 import django
@@ -19,8 +21,8 @@ from cryptography.fernet import Fernet
 from django.conf import settings
 from django.core.management import call_command
 from django.db import transaction
-from django.urls import include, path
-from django.utils import timezone
+from project import Project
+from sqlalchemy import MetaData, create_engine
 
 from celery_webhook_batch import (
     BufferUnavailable,
@@ -43,11 +45,18 @@ TENANTS = {
     "history": {"headers": {"X-Key": "k"}},
     **{name: {} for name in ("aside", "off", "erasing", "gone")},
 }
-urlpatterns = []
+#: Version 0.2.0 lacks some of what these further endpoints are left with.
+LATER_APPS = {"held": {}, "left": {}}
+LATER_TENANTS = {
+    "catching": {"max_events": 1},
+    "polling": {"kind": "poll"},
+    **{name: {} for name in ("by_customer", "by_staff", "group0", "group1", "group2")},
+}
+IS_LATER = sys.argv[1] != "0.2.0"
 
 
 class Answers:
-    """It answers 200, or with the statuses that a path is given. `None` never answers."""
+    """Answers 200, or with the statuses that a flush is given. `None` never answers."""
 
     def __init__(self, receiver):
         self._receiver, self._planned, self._hanging = receiver, {}, []
@@ -69,7 +78,7 @@ class Answers:
 
 
 def recovering_two_at_a_time():
-    if sys.argv[1] == "0.2.0":
+    if not IS_LATER:
         return patch("celery_webhook_batch.contrib.django.event_log._RECOVERY_PAGE", 2)
     from celery_webhook_batch.hub import recovering
 
@@ -77,114 +86,172 @@ def recovering_two_at_a_time():
     return patch.object(recovering, "advance", lambda hub, job, _: advance(hub, job, 2))
 
 
-def store(receiver):
-    """Returns the endpoints, and a function that publishes and notes the ids in a dict."""
-    from celery_webhook_batch.contrib.django import publish
-    from celery_webhook_batch.contrib.django.models import WebhookEndpoint
+class Shop:
+    """Leaves endpoints in every state, and remembers the ids of the events that it publishes."""
 
-    def add(tenant, *values, **options):
+    def __init__(self, project, receiver):
+        self.project, self.event_ids, self._answers = project, {}, Answers(receiver)
+        self.endpoints = {
+            name: self._create(
+                name, **fields, **({} if "kind" in fields else receiver.endpoint(f"/{name}"))
+            )
+            for name, fields in (TENANTS | (LATER_TENANTS if IS_LATER else {})).items()
+        }
+
+    def _create(self, tenant, **fields):
+        if IS_LATER:
+            return self.project.staff(tenant).create(**fields)
+        from celery_webhook_batch.contrib.django.models import WebhookEndpoint
+
+        return WebhookEndpoint.objects.create(tenant=tenant, **fields)  # Only it takes a secret.
+
+    def add(self, tenant, *values, **options):
         for value in values:
-            ids.setdefault(tenant, []).append(publish("a", value, tenant=tenant, **options))
+            published = self.project.publish_each([(tenant, value)], **options)
+            self.event_ids.setdefault(tenant, []).extend(published)
 
-    def flush(name, *statuses):
-        answers.flush(stored[name].app_id if name in stored else name, name, *statuses)
+    def flush(self, name, *statuses):
+        app_id = self.endpoints[name].app_id if name in self.endpoints else name
+        self._answers.flush(app_id, name, *statuses)
 
-    answers, ids = Answers(receiver), {}
-    stored = {
-        name: WebhookEndpoint.objects.create(
-            tenant=name, url=f"{receiver.url}/{name}", secret=SECRET, **fields
-        )
-        for name, fields in TENANTS.items()
-    }
-    stored["history"].rotate_secret(grace=3600 * 24 * 3650)
+    def call(self, tenant, method, *arguments, **options):
+        """Call a method of `TenantWebhooks` for the tenant's endpoint, as staff."""
+        app_id = self.endpoints[tenant].app_id
+        return getattr(self.project.staff(tenant), method)(app_id, *arguments, **options)
 
-    add("history", {"order": 42, "name": "MÜLLER"}, "erika@example.com")
-    buffer_events("past", ["Müller", 1e22])
-    flush("history"), flush("past")
+    def work(self):
+        add, flush, call = self.add, self.flush, self.call
+        call("history", "rotate_secret", grace=timedelta(days=3650))
+        add("history", {"order": 42, "name": "MÜLLER"}, "erika@example.com")
+        buffer_events("past", ["Müller", 1e22])
+        flush("history"), flush("past")
 
-    add("window", *range(7))
-    flush("window", 200, None)
-    for number in range(9):
-        add("keyed", number, ordering_key=number % 3)
-        buffer_event("wave", number, ordering_key=number % 3)
-    flush("keyed", 200, None, None), flush("wave", 200, None, None)
+        add("window", *range(7))
+        flush("window", 200, None)
+        for number in range(9):
+            add("keyed", number, ordering_key=number % 3)
+            buffer_event("wave", number, ordering_key=number % 3)
+        flush("keyed", 200, None, None), flush("wave", 200, None, None)
 
-    add("aside", "refused")
-    flush("aside", 422)
-    operations.skip(stored["aside"].app_id)
-    add("aside", "later")
-    flush("aside")
+        add("aside", "refused")
+        flush("aside", 422)
+        operations.skip(self.endpoints["aside"].app_id)
+        add("aside", "later")
+        flush("aside")
 
-    add("gone", "kept")
-    flush("gone", 410)
+        add("gone", "kept")
+        flush("gone", 410)
 
-    for name in ("off", "recovering"):
-        stored[name].enabled = False
-        stored[name].save()
-        add(name, *range(5))
-    stored["recovering"].enabled = True
-    stored["recovering"].save()
-    stored["recovering"].recover(timezone.now() - timedelta(days=1))
-    add("recovering", 5)
-    with recovering_two_at_a_time():
-        flush("recovering", 200, None)
+        for name in ("off", "recovering"):
+            call(name, "disable")
+            add(name, *range(5))
+        call("recovering", "enable")
+        call("recovering", "recover", datetime.now(timezone.utc) - timedelta(days=1))
+        add("recovering", 5)
+        with recovering_two_at_a_time():
+            flush("recovering", 200, None)
 
-    add("erasing", "kim@example.com", "nika@example.com")
-    flush("erasing", 503)
-    operations.pause(stored["erasing"].app_id)
-    return stored, add, ids
+        add("erasing", "kim@example.com", "nika@example.com")
+        flush("erasing", 503)
+        operations.pause(self.endpoints["erasing"].app_id)
+
+    def work_since_0_3_0(self):
+        """Do what is new in that version, and return what customers have been handed."""
+        add, flush, call, project = self.add, self.flush, self.call, self.project
+        project.contrib.TenantWebhooks("by_customer").pause(self.endpoints["by_customer"].app_id)
+        call("by_staff", "pause"), operations.pause("held")
+        add("by_customer", "kept"), add("by_staff", "kept")
+        buffer_event("held", "kept"), buffer_event("left", "kept")
+        flush("left", 410)
+
+        call("catching", "disable")
+        add("catching", *range(5))
+        call("catching", "enable", catch_up=True)
+        add("catching", 5)
+        with recovering_two_at_a_time():
+            flush("catching", 200, None)
+
+        add("polling", *range(5))
+        token = self.endpoints["polling"].secret
+        cursor = project.poll(token, limit=2)["cursor"]
+
+        tenants = [f"group{number}" for number in range(3)]  # These share one flush message.
+        published = project.publish_each([(tenant, "shared") for tenant in tenants])
+        self.event_ids |= {t: [event_id] for t, event_id in zip(tenants, published, strict=True)}
+
+        links = {"revoked": project.portal_link("history")}
+        project.staff("history").revoke_links()
+        links["full"] = project.portal_link("history")
+        links["read_only"] = project.portal_link("history", read_only=True)
+        return {"poll": [token, cursor], "links": links}
 
 
-def main(folder):
-    database = {"ENGINE": "django.db.backends.sqlite3", "NAME": folder / "db"}
+def create_tables(app, path):
+    """Set up the framework that the command line names, and return its project."""
+    if sys.argv[1].endswith("sqlalchemy"):
+        from celery_webhook_batch.contrib.sqlalchemy import add_tables
+
+        app.conf.webhook_batch_database = url = f"sqlite:///{path}"
+        app.conf.webhook_batch_secret_key = snapshot.SIGNING_KEY
+        app.conf.webhook_batch_portal_url = "http://localhost/webhooks/"
+        add_tables(metadata := MetaData())
+        metadata.create_all(create_engine(url))
+        return Project(url)
     settings.configure(
-        DATABASES={"default": database},
+        ALLOWED_HOSTS=["*"],
+        DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": path}},
         INSTALLED_APPS=["celery_webhook_batch.contrib.django"],
-        ROOT_URLCONF=__name__,
         SECRET_KEY="test",
         USE_TZ=True,
     )
+    django.setup()
+    call_command("migrate", verbosity=0)
+    return Project()
+
+
+def main(folder):
     with RedisServer(folder) as redis, Receiver(SECRET) as receiver:
         app, key = Celery("project", broker=redis.url), Fernet.generate_key().decode()
         app.set_default()
+        apps = APPS | (LATER_APPS if IS_LATER else {})
         app.conf.webhook_batch_allowed_networks = ["127.0.0.0/8"]
         app.conf.webhook_batch_encryption_keys = [key]
         app.conf.webhook_batch_endpoints = {
-            name: receiver.endpoint(f"/{name}", **options) for name, options in APPS.items()
+            name: receiver.endpoint(f"/{name}", **options) for name, options in apps.items()
         }
-        django.setup()
-        call_command("migrate", verbosity=0)
-        from celery_webhook_batch.contrib.django import history, portal_link
-
-        urlpatterns.append(path("", include("celery_webhook_batch.contrib.django.portal.urls")))
-        stored, add, ids = store(receiver)
+        shop = Shop(create_tables(app, folder / "db"), receiver)
+        shop.work()
+        handed_out = shop.work_since_0_3_0() if IS_LATER else {}
         for n in range(3):
             app.send_task("project.note", [n])
         Control(app).delete_by_name("project.note", save=folder / "saved")
-        keys = snapshot.of_redis(redis.url)
+        keys, history = snapshot.of_redis(redis.url), shop.project.history
         redis.kill()  # So that these stay half done.
         with suppress(BufferUnavailable):
             history.erase(history.events(text="nika@example.com"))
-        with transaction.atomic():
-            buffer_event("outbox", "outbox")
-            add("window", 7)
-        pages = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-        text = "".join(page.read_text() for page in pages)
+        shop.add("window", 7)
+        examples = []
+        if settings.configured:  # Only Django has an outbox, and the examples are needed once.
+            with transaction.atomic():
+                buffer_event("outbox", "outbox")
+            pages = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+            text = "".join(page.read_text() for page in pages)
+            examples = re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
         return {
             "secret": SECRET,
             "key": key,
             "receiver": receiver.url,
-            "apps": APPS,
-            "app_ids": {name: one.app_id for name, one in stored.items()},
-            "event_ids": ids,
-            "link": portal_link("history"),
+            "apps": apps,
+            "app_ids": {name: endpoint.app_id for name, endpoint in shop.endpoints.items()},
+            "event_ids": shop.event_ids,
+            **handed_out,
             "time": time.time(),
             "requests": snapshot.of_requests(receiver),
             "unanswered": [one.webhook_id for one in receiver.requests if one.status is None],
             "redis": keys,
             "database": snapshot.of_database(folder / "db"),
             "save_file": (folder / "saved").read_text(),
-            "examples": re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL),
+            "examples": examples,
         }
 
 
