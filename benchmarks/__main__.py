@@ -18,6 +18,7 @@ from .medians import medians_of
 NAMES = [
     *["live", "tenants", "event_log", "sizing", "stores", "formats", "neighbours", "typed_events"],
     *["connections", "growth", "jobs", "migrating", "watching", "stale_events", "pruning"],
+    "soak",
     *(f"searching {database}" for database in ("postgres", "mariadb", "sqlite")),
     *(f"on_call {database}" for database in ("postgres", "sqlite")),
     *["destinations", "delivery", "transactions", "pressure", "fast_delete", "fast_delete_jobs"],
