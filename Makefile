@@ -17,9 +17,9 @@ test: export EXAMPLES_RUN = $(CURDIR)/.venv/examples-run
 test: lint
 	@rm -f $(EXAMPLES_RUN)
 	@$(DEV)/python -m harness.system redis curl
-	$(DEV)/pytest -n 4 --dist worksteal -m 'not slow and not variant' --ignore tests/test_django_folders.py
+	$(DEV)/pytest -n 4 --dist worksteal -m 'not slow and not thorough' --ignore tests/test_django_folders.py
 	$(DEV)/pytest tests/intake/django_plain
-	$(DEV)/pytest -n 3 --dist worksteal -m 'not slow and not variant' tests/contrib/django_app
+	$(DEV)/pytest -n 3 --dist worksteal -m 'not slow and not thorough' tests/contrib/django_app
 	$(DEV)/python -m tests.support.docs $(EXAMPLES_RUN)
 
 test-all: .venv/.ready
@@ -61,7 +61,7 @@ lint: .venv/.ready
 .venv-bench/.ready: EXTRA = bench
 .venv-demo/.ready: EXTRA = demo
 .venv-shop/.ready: EXTRA = shop
-%/.ready: pyproject.toml
+%/.ready: pyproject.toml celery_webhook_batch/base/version.py
 	$(PYTHON) -m venv $*
 	$*/bin/python -m pip install --quiet --editable '.[$(EXTRA)]'
 	@touch $@

@@ -41,6 +41,7 @@ class Watcher:
 
 
 @pytest.mark.parametrize("shape", [{"envelope": False}, {"max_events": 3}], ids=str)
+@pytest.mark.thorough
 def test_keys_keep_their_order_through_failures_and_a_change_of_concurrency(site, shape):
     failures = iter([503, 200, 200, 429, *[200] * 40] * 3)
     watcher = site.receiver.respond = Watcher(lambda delivery: next(failures, 200))
@@ -96,6 +97,7 @@ def test_after_a_429_requests_resume_one_at_a_time(site):
 
 
 @pytest.mark.parametrize("concurrency", [1, 8])
+@pytest.mark.thorough
 def test_a_rate_limit_holds_over_workers_retries_and_idle_gaps(site, concurrency):
     site.configure(rate_limit="10/s", concurrency=concurrency, delay=0, retry_base=0.001).app()
     site.worker()

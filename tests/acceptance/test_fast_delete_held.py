@@ -12,6 +12,8 @@ from celery_webhook_batch.fast_delete import revocation, savefile
 from harness.processes import wait_until
 from tests.support.variants import first_and_variants
 
+pytestmark = pytest.mark.thorough
+
 NOTE = "project.note"
 
 

@@ -130,6 +130,7 @@ def test_the_command_explains_bad_input(site, arguments, message):
     assert "Traceback" not in result.stderr
 
 
+@pytest.mark.thorough
 def test_look_filter_and_move_from_the_command_line(site):
     def run(*arguments):
         return json.loads(site.command("fast-delete", *arguments, "--json", "-f").stdout)

@@ -28,7 +28,9 @@ def write_the_project(folder, framework, python):
         with (folder / name).open("a") as file:
             file.write(example(name))
         note_as_run(name)
-    (folder / "proj/__init__.py").write_text(re.search("`(.*)`", example("proj/celery.py"))[1])
+    (folder / "proj/__init__.py").write_text(
+        re.search("Add the line `(.*)` to", (ROOT / "docs/django.md").read_text())[1]
+    )
 
 
 def commands_on_the_page(framework):

@@ -1,6 +1,7 @@
 """An operator's stories, against a real worker."""
 
 import json
+import sys
 import threading
 import time
 
@@ -86,6 +87,7 @@ def test_a_poison_event_is_isolated_skipped_and_replayed(celery_setup, site):
 
 @pytest.mark.parametrize("answer", [200, 500])
 @pytest.mark.parametrize("webhook_settings", [{"delay": 0, "timeout": 50}])
+@pytest.mark.thorough
 def test_an_attempt_in_flight_does_not_bring_back_what_was_purged(celery_setup, site, answer):
     release = threading.Event()
     site.receiver.respond = lambda one: release.wait() and answer
@@ -133,10 +135,13 @@ def test_secret_and_listen_serve_a_developer(site):
     site.configure(endpoints={"acme": {"url": url, "secret": secret}})
     listener = site.process(celery(PROJECT, "webhooks", "listen"))
     listener.wait_for_output("Listening on")
+    alone = site.process([sys.executable, "-m", "celery", "webhooks", "listen", "--port", 0])
+    alone.wait_for_output("Workers need webhook_batch_allowed_networks")
     site.configure(endpoints=lambda name: {"url": url, "secret": name}).app()
     assert [operations.ping(name).status for name in (secret, "whsec_AAAA")] == [200, 401]
     listener.wait_for_output('1 event, verified\n  {"type": "webhook.ping", "test": true}')
     listener.wait_for_output("NOT VERIFIED")
+    assert "allowed_networks" not in listener.output()  # The settings already allow the address.
 
 
 def test_watch_refreshes(site):
@@ -147,6 +152,7 @@ def test_watch_refreshes(site):
     watcher.wait_for_output("scheduled")
 
 
+@pytest.mark.thorough
 def test_a_forgotten_beat_is_noticed_by_the_worker_and_the_doctor(site):
     def doctor():
         result = site.command("webhooks", "doctor", "--json")

@@ -30,7 +30,7 @@ def copy_demo(folder):
         shutil.copytree(ROOT / name, folder / name)
 
 
-@pytest.mark.variant  # Of `make demo`.
+@pytest.mark.thorough  # It repeats `make demo`.
 def test_the_demo_loses_nothing_and_leaves_no_process(tmp_path, monkeypatch):
     copy_demo(tmp_path)
     monkeypatch.setenv("TMPDIR", str(tmp_path))
@@ -43,6 +43,7 @@ def test_the_demo_loses_nothing_and_leaves_no_process(tmp_path, monkeypatch):
     "framework",
     first_and_variants("django", "Flask", "fastapi"),
 )
+@pytest.mark.thorough
 def test_the_shop_that_stays_up_prints_addresses_that_work(tmp_path, framework):
     command = [sys.executable, "-m", "harness.playground", framework]
     with Process(command, tmp_path / "log", cwd=ROOT) as shop:

@@ -16,6 +16,8 @@ from harness.processes import wait_until
 from harness.site import QUICK
 from tests.support.variants import first_and_variants
 
+pytestmark = pytest.mark.thorough
+
 PATIENT = {"timeout": 170, "claim_timeout": 600, "delay": 0.01}
 
 

@@ -385,6 +385,7 @@ def random_data(rng, depth):
 
 
 @pytest.mark.parametrize("seed", first_and_variants(1, 2, 3, 4))
+@pytest.mark.thorough
 def test_after_a_change_that_passes_new_data_is_valid_under_the_old_schema(seed):
     rng, rounds, passed = random.Random(seed), 1500, 0
     samples = SCALARS + [random_data(rng, rng.randint(1, 3)) for _ in range(400)]

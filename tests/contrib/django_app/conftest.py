@@ -214,3 +214,19 @@ def use_port(monkeypatch):
 
     yield use
     connection.close()
+
+
+#: The shared suites that depend most on the connector or the mount. `make test` runs the other
+#: suites only through SQLAlchemy and Flask.
+QUICK_SUITES = {
+    *("store", "transactions", "credentials", "publishing", "searching", "history", "service"),
+    *("access", "pages", "console_access", "hooks"),
+}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        suite = re.fullmatch(r"tests\.(?:hub|web)\.(\w+)_suite", item.function.__module__)
+        if suite and suite[1] not in QUICK_SUITES:
+            item.add_marker("thorough")

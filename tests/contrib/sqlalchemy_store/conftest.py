@@ -3,6 +3,7 @@
 The tests use SQLite unless TEST_DATABASE names a database server.
 """
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
@@ -175,3 +176,19 @@ def use_port(site, engine):
     return lambda choose: site.configure(
         database=engine.url.set(port=choose(engine.url.port))
     ).app()
+
+
+#: The shared suites that depend most on the mount. `make test` runs the others only through Flask.
+QUICK_WITH_FASTAPI = {"access", "api", "console_access", "deploying"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        suite = re.fullmatch(r"tests\.web\.(\w+)_suite", item.function.__module__)
+        if (
+            suite
+            and suite[1] not in QUICK_WITH_FASTAPI
+            and "fastapi" in item.name.partition("[")[2]
+        ):
+            item.add_marker("thorough")

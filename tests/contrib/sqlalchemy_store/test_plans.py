@@ -80,7 +80,7 @@ def analyze(store):
         store.db.run(f"ANALYZE {'TABLE ' * store.db.dialect.limits_statements}@{table}")
 
 
-@pytest.mark.variant  # A variant of the same test under Django.
+@pytest.mark.thorough  # A variant of the same test under Django.
 def test_with_skewed_tables(site, make_endpoint, monkeypatch):
     monkeypatch.setattr(activity, "_MOST_REQUESTS", 200)
     site.configure(secret_key="k" * 16, portal_url="http://localhost/").app()
@@ -165,6 +165,9 @@ def test_stale_events_are_found_without_reading_their_series(site, make_endpoint
     analyze(store)
     middle = store.db.column("SELECT MAX(id) FROM @events")[0] - ROWS * 3 // 2
     reads["undelivered_among"] = partial(store.undelivered_among, event_ids)
+    reads["event_types_among"] = partial(
+        store.event_types_among, "event_id", event_ids[dead.app_id]
+    )
     reads["waiting_after"] = partial(store.waiting_after, dead.app_id, middle, 100)
     counts |= {(name, "analyzed"): rows_read(store.db, read) for name, read in reads.items()}
     assert {name: count for name, count in counts.items() if count > MOST_READ} == {}

@@ -1,10 +1,13 @@
 """A real worker keeps usage exact, and an erasure holds, while Redis loses its data."""
 
+import pytest
+
 from celery_webhook_batch.contrib.sqlalchemy import TenantWebhooks, history
 from harness.processes import wait_until
 from tests.hub.support import LONG_AGO, publish
 
 
+@pytest.mark.thorough
 def test_a_loss_of_redis_during_a_suspension_and_an_erasure(site, make_endpoint, beside):
     def arrived(path):
         return {event["data"] for event in site.receiver.events(path)}
