@@ -1,3 +1,3 @@
 """The package's version. The build reads it from this file too."""
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
