@@ -22,7 +22,7 @@ from ..hub.endpoints.formats import default_envelope, guide
 from ..hub.endpoints.record import EndpointRecord
 from ..hub.endpoints.validation import cleaners, problem_with
 from ..hub.records import digest
-from . import destination_fields
+from . import destination_fields, hidden_credentials
 from .destination_fields import MASK as MASK
 
 
@@ -119,6 +119,8 @@ ENVELOPES = {
     "False": tr_later("Single events"),
 }
 _OAUTH2_FIELDS = (*OAUTH2_KEYS, "audience", "params")
+#: For each of an endpoint's hidden credentials, the form's fields that hold it.
+_HIDING_FIELDS = {"headers": ["headers"], "oauth2": ["client_secret", "params"]}
 
 
 class Edit(NamedTuple):
@@ -266,7 +268,12 @@ def parse_edit(
                 edit.changes[name] = _PARSERS[name](text, stored) if name in _PARSERS else text
             except ValueError as error:
                 edit.problems[name] = str(error)
+    texts_to_save = {**current, **{name: typed[name] for name in edit.changes}}
     _merge_oauth2_fields(settings, stored, edit)
+    for credential in hidden_credentials.to_enter_again(stored, edit.changes):
+        for name in _HIDING_FIELDS[credential]:
+            if any(map(has_mask, texts_to_save[name].splitlines())):
+                edit.problems.setdefault(name, tr(hidden_credentials.ENTER_AGAIN))
     if "envelope" in typed and edit.changes.keys() & {"format", "envelope"}:
         # The choice between batches and single events applies to a new format too, even if the
         # person did not touch that choice.

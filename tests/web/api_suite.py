@@ -133,6 +133,26 @@ class TestEndpointCalls:
                 assert secret not in texts[-1], operation.name
         assert not any(word in "".join(texts) for word in ("hunter2", "PRIVATE KEY"))
 
+    def test_hidden_credentials_are_not_kept_for_another_server(self, portal, api):
+        client = {"token_url": "https://id.example/t", "client_id": "me", "client_secret": "s3cret"}
+        given = {"headers": {"X-Key": "hunter2"}, "oauth2": client}
+        shown = api.post("endpoints", json={"url": "https://a.example/", **given}).json()
+        path, moved = f"endpoints/{shown['id']}", {"url": " https://b.example/ "}
+        before = portal.service().endpoint(shown["id"])
+        for body, names in [
+            (moved, ["headers", "oauth2"]),
+            (moved | {"headers": {"x-key": "***"}, "oauth2": client}, ["headers"]),
+            (moved | {"headers": None, "oauth2": shown["oauth2"]}, ["oauth2"]),
+            ({"oauth2": shown["oauth2"] | {"Token_URL": "https://b.example/t"}}, ["oauth2"]),
+        ]:
+            assert fields_named(api.patch(path, json=body)) == (422, names)
+        assert portal.service().endpoint(shown["id"]) == before
+        for body in ({"url": "https://a.example/new"}, moved | given):
+            assert api.patch(path, json=body).json()["url"] == body["url"].strip()
+            assert portal.service().endpoint(shown["id"]).headers == given["headers"]
+        emptied = {"url": "https://c.example/", "headers": None, "oauth2": None}
+        assert api.patch(path, json=emptied).json()["headers"] == {}
+
     def test_a_private_key_never_leaves(self, portal, api):
         app_id = portal.add_endpoint()
         assert api.get(f"endpoints/{app_id}/secret").json()["secret"] == portal.receiver.secret

@@ -4,10 +4,58 @@ import re
 
 import pytest
 
+from celery_webhook_batch.web.form_fields import fingerprints
+
 from .reading import fields_of, path_of, text_of
 from .support import SCRIPT
 
 NO_MATCH = "match none of your latest 3 stored events"
+CLIENT = {"token_url": "https://id.example/token", "client_id": "me", "client_secret": "hunter2"}
+ASKS_AGAIN = "They are not kept for another server."
+
+
+class TestHiddenCredentials:
+    @pytest.fixture
+    def app_id(self, portal):
+        return portal.add_endpoint(
+            url="https://a.example/in",
+            headers={"X-Key": "hunter2"},
+            oauth2=CLIENT | {"params": {"pin": "1234"}},
+        )
+
+    @pytest.mark.parametrize(
+        ("typed", "errors"),
+        [
+            ({"url": " https://b.example/in"}, 3),
+            ({"url": "http://a.example/in", "headers": "X-Key: ***\r\nX-More: 1"}, 3),
+            ({"url": "https://a.example:8443/in", "headers": "", "params": "pin=1"}, 1),
+            ({"token_url": "https://b.example/token"}, 2),
+            ({"token_url": "https://b.example/token", "client_secret": "new"}, 1),
+        ],
+    )
+    def test_they_are_not_kept_for_another_server(self, portal, app_id, typed, errors):
+        before = portal.service().endpoint(app_id)
+        page = portal.customer().fill_in("edit", app_id, **typed)
+        assert page.count(ASKS_AGAIN) == 2 * errors  # In the summary, and beside the field.
+        assert portal.service().endpoint(app_id) == before
+
+    def test_text_that_the_form_takes_as_unedited_does_not_count_as_entered(self, portal, app_id):
+        customer = portal.customer()
+        typed = {"headers": "X-Key: guess", "client_secret": "guess", "params": "pin=guess"}
+        fields = fields_of(customer.html("edit", app_id)) | typed | {"shown": fingerprints(typed)}
+        assert ASKS_AGAIN in customer.press("edit", app_id, **fields | {"url": "https://b.example"})
+        assert portal.service().endpoint(app_id).url == "https://a.example/in"
+
+    def test_they_are_kept_for_the_same_server_and_can_be_entered_again(self, portal, app_id):
+        customer = portal.customer()
+        assert "Saved." in customer.fill_in(
+            "edit", app_id, url="https://A.example:443/new", token_url="https://id.example/new"
+        )
+        again = {"headers": "X-Key: hunter2", "client_secret": "hunter2", "params": "pin=1234"}
+        assert "Saved." in customer.fill_in("edit", app_id, url="https://b.example/", **again)
+        endpoint = portal.service().endpoint(app_id)
+        assert (endpoint.url, endpoint.headers) == ("https://b.example/", {"X-Key": "hunter2"})
+        assert endpoint.oauth2["client_secret"] == "hunter2"
 
 
 class TestMatchesInTheForm:

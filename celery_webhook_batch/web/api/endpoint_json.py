@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ...base.language import tr
 from ...config.credentials import COMMON_PARAMS
 from ...config.settings import Settings
 from ...destinations import InvalidDestination
@@ -10,7 +11,7 @@ from ...hub.context import HubContext
 from ...hub.endpoints.filters import as_list
 from ...hub.endpoints.record import EndpointRecord
 from ...hub.status import health
-from .. import destination_fields
+from .. import destination_fields, hidden_credentials
 from ..form_fields import MASK, has_mask, masked, url_without_credentials, without_query
 from .calls import iso
 from .problems import invalid
@@ -75,7 +76,8 @@ def restore_masked(
     """Return the submitted fields, with the stored credentials in place of their masks (`***`).
 
     The API masks credentials in its responses. Restoring them lets a caller read a field, edit a
-    part of it and send it back in a PATCH.
+    part of it and send it back in a PATCH. A change that would send a stored credential to another
+    server raises a 422.
     """
     shown = _masked_credentials(settings, stored) if stored else {}
     fields = dict(submitted)
@@ -83,6 +85,12 @@ def restore_masked(
         fields[name] = _restore_value(
             name, submitted[name], shown.get(name), getattr(stored, name, None)
         )
+    if kept := [
+        name
+        for name in hidden_credentials.to_enter_again(stored, fields)
+        if name not in submitted or fields[name] != submitted[name]
+    ]:
+        raise invalid(dict.fromkeys(kept, tr(hidden_credentials.ENTER_AGAIN)))
     try:
         if isinstance(destination := submitted.get("destination"), dict):
             fields["destination"] = destination_fields.restored(destination, stored)
