@@ -1,4 +1,4 @@
-"""Runs benchmarks three times, and prints each figure's median.
+"""Runs benchmarks, and prints their figures. With several runs, it prints each figure's median.
 
 python -m benchmarks [--runs N] [name ...]
 
@@ -22,14 +22,14 @@ NAMES = [
     *(f"searching {database}" for database in ("postgres", "mariadb", "sqlite")),
     *(f"on_call {database}" for database in ("postgres", "sqlite")),
     *["destinations", "delivery", "transactions", "pressure", "fast_delete", "fast_delete_jobs"],
-    *["fast_delete --alone 1m-one 1m-1% 1m-half 1m-all", "fast_delete_depth"],
+    *["fast_delete 1m-one 1m-1%", "fast_delete --alone 1m-half 1m-all", "fast_delete_depth"],
 ]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"of {', '.join(NAMES)}; by default all")
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--runs", type=int, default=1)
     options, folder, reports = parser.parse_args(), ROOT / "build/bench", []
     folder.mkdir(parents=True, exist_ok=True)
     for name in options.names or NAMES:
