@@ -6,6 +6,8 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Generic, TypeVar
 
+from .locking import when_free
+
 T = TypeVar("T")
 
 
@@ -24,12 +26,12 @@ class ExpiringCache(Generic[T]):
 
     def put(self, key: Hashable, value: T, seconds: float) -> None:
         """Keep a value for `seconds`, and drop the oldest value if the cache is then too full."""
-        with self._lock:
+        with when_free(self._lock):
             self._entries[key] = value, time.monotonic() + seconds
             self._entries.move_to_end(key)
             if len(self._entries) > self._size:
                 self._entries.popitem(last=False)
 
     def discard(self, key: Hashable) -> None:
-        with self._lock:
+        with when_free(self._lock):
             self._entries.pop(key, None)

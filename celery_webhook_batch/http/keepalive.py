@@ -7,9 +7,10 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Hashable
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from typing import NamedTuple
 
+from .locking import when_free
 from .streams import Stream, is_quiet, new_selector
 
 #: Less than the minute or so after which load balancers silently drop an idle connection.
@@ -19,7 +20,6 @@ MAX_IDLE_SECONDS = 30
 _CLOSING_MARGIN = 0.5
 #: The seconds between two checks for idle connections that have expired or been closed.
 _CHECK_INTERVAL = 1
-_LOCK_POLL_SECONDS = 0.001
 
 _ANNOUNCED_TIMEOUT = re.compile(r"\btimeout=([0-9]{1,9})", re.IGNORECASE)
 
@@ -76,22 +76,12 @@ class KeepAlive:
         self._by_owner: dict[Hashable, list[Stream]] = {}
         self._is_watched = False
 
-    def _lock_when_free(self) -> AbstractContextManager[bool]:
-        """Wait until no thread holds the pool's lock, and return the lock for a `with` statement.
-
-        A thread that blocks on a lock is given the lock before it has the GIL again, so the next
-        threads block too. Under a long backlog, hundreds of threads would queue up in this way.
-        """
-        while self._lock.locked():
-            time.sleep(_LOCK_POLL_SECONDS)
-        return self._lock
-
     def take(self, owner: Hashable) -> Stream | None:
         """Remove and return the owner's newest idle connection that is still usable, if any."""
         if self._pid != os.getpid():
             self._reset()
         while True:
-            with self._lock_when_free():
+            with when_free(self._lock):
                 if not (streams := self._by_owner.get(owner)):
                     return None
                 idle = self._remove(streams[-1])
@@ -101,7 +91,7 @@ class KeepAlive:
 
     def keep(self, owner: Hashable, stream: Stream, seconds: float) -> None:
         """Keep a connection for up to `seconds`, and close the oldest one if the pool is full."""
-        with self._lock_when_free():
+        with when_free(self._lock):
             self._idle[stream] = _Idle(stream, owner, time.monotonic() + seconds)
             self._by_owner.setdefault(owner, []).append(stream)
             oldest = self._remove(next(iter(self._idle))) if len(self._idle) > self._size else None
@@ -116,7 +106,7 @@ class KeepAlive:
                 self._is_watched = False
 
     def close(self) -> None:
-        with self._lock_when_free():
+        with when_free(self._lock):
             while self._idle:
                 self._remove(next(iter(self._idle))).stream.sock.close()
 
@@ -133,7 +123,7 @@ class KeepAlive:
         """Close idle connections as they become unusable, until the pool is empty."""
         while True:
             time.sleep(_CHECK_INTERVAL)
-            with self._lock_when_free():
+            with when_free(self._lock):
                 if not self._idle:
                     self._is_watched = False
                     return

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Generic, TypeVar
 
+from .locking import when_free
 from .streams import remaining
 
 T = TypeVar("T")
@@ -73,5 +74,5 @@ class RenewingCache(Generic[T]):
         slot.renew_at = slot.expires_at = 0
 
     def _slot(self, key: Hashable) -> _Slot[T]:
-        with self._lock:
+        with when_free(self._lock):
             return self._slots(key)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ..config.certificates import ClientCertificate
 from ..config.settings import Settings
 from .expiring import ExpiringCache
+from .locking import when_free
 from .streams import Stream, TlsStream
 
 #: How many SSL contexts are cached. Each holds its own copy of the trusted authorities.
@@ -90,5 +91,5 @@ class TlsClients:
     def get(self, options: TlsOptions) -> TlsClient:
         make, lock = self._default_cache if options == DEFAULT_TLS else self._custom_cache
         # Creating a context is slow, and without the lock a burst would create one in each thread.
-        with lock:
+        with when_free(lock):
             return make(options)
