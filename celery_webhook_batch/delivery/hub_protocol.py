@@ -248,11 +248,11 @@ class Hub(Protocol):
         the second save comes.
         """
 
-    def update_health(self, reports: Sequence[EndpointReport]) -> None:
+    def update_health(self, reports: Sequence[EndpointReport]) -> set[str]:
         """Record in the database which endpoints are failing, have answered 410, or work again.
 
-        An endpoint is skipped if another transaction has locked its row. A later call brings that
-        row up to date.
+        An endpoint is skipped if another transaction has locked its row. Return the skipped app
+        ids, for the caller to report again.
         """
 
     def record_attempts(self, attempts: Sequence[AttemptReport]) -> Sequence[AttemptReport]:

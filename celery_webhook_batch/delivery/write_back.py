@@ -40,8 +40,9 @@ class FinishedFlush(NamedTuple):
 class WriteBackResult(NamedTuple):
     #: How many delivery results were saved in the database.
     results: int
-    #: The app ids with a result that was not saved, because another transaction has locked its row.
-    unfinished: set[str]
+    #: What is left to write, by app id, because another transaction has locked the row of a
+    #: delivery or of an endpoint.
+    unfinished: dict[str, FinishedFlush]
 
 
 def write_back_results(
@@ -57,12 +58,14 @@ def write_back_results(
     results = [result for condition in conditions for result in condition.results]
     # Record successes before the results. Otherwise maintenance could find a failing endpoint with
     # no waiting events, and conclude that they had been skipped.
-    hub.update_health([report for report in reports if report.summary.has_delivered])
+    skipped = hub.update_health([report for report in reports if report.summary.has_delivered])
     locked = move_results(hub.save_results, window, results)
     # The other endpoints' health depends on whether deliveries still wait, which the database knows
     # only now that the results are saved.
-    hub.update_health([report for report in reports if not report.summary.has_delivered])
-    return WriteBackResult(len(results) - len(locked), {result.app_id for result in locked})
+    skipped |= hub.update_health([report for report in reports if not report.summary.has_delivered])
+    unfinished = {result.app_id: FinishedFlush() for result in locked}
+    unfinished |= {app_id: flushes[app_id] for app_id in skipped}
+    return WriteBackResult(len(results) - len(locked), unfinished)
 
 
 def move_results(

@@ -79,13 +79,14 @@ class DatabaseHub(HubContext):
         with self.translating_errors():
             return waiting_deliveries.save_results(self, results)
 
-    def update_health(self, reports: Sequence[EndpointReport]) -> None:
+    def update_health(self, reports: Sequence[EndpointReport]) -> set[str]:
         with self.translating_errors():
             incidents.record_set_aside(self, reports)
-            incidents.review(self, reports)
+            locked = incidents.review(self, reports)
         if not self.is_adoption_saved:
             with suppress(*self.failures):  # The next recovery sweep tries too, and logs any error.
                 adoption.keep_up_to_date(self)
+        return locked
 
     def record_attempts(self, attempts: Sequence[AttemptReport]) -> Sequence[AttemptReport]:
         with self.translating_errors():

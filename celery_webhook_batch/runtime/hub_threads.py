@@ -158,7 +158,7 @@ class HubThreads:
         """Write the finished flushes' results to the database, and queue again whatever fails."""
         with self._finished_lock:
             unwritten, self._finished = self._finished, {}
-        unfinished = set[str]()
+        unfinished = dict[str, FinishedFlush]()
         try:
             while page := dict(islice(unwritten.items(), _WRITE_BACK_PAGE_SIZE)):
                 written = write_back.write_back_results(self._hub, self._runtime.window, page)
@@ -171,9 +171,7 @@ class HubThreads:
                 write_back.warn(error)
             self._has_failed = True
         with self._finished_lock:
-            for app_id, finished in (
-                dict.fromkeys(unfinished, FinishedFlush()) | unwritten
-            ).items():
+            for app_id, finished in (unfinished | unwritten).items():
                 later = self._finished.get(app_id)
                 self._finished[app_id] = finished.merged_with(later) if later else finished
 

@@ -18,6 +18,7 @@ from celery_webhook_batch.runtime.inline_flush import _InlineHost, run_flush
 from celery_webhook_batch.runtime.reporter import Reporter
 from harness.processes import wait_until
 
+from .health_suite import ADDRESS, fail_for_a_while, last_words
 from .support import deliver, deliver_until, needs_row_locks
 
 
@@ -159,6 +160,21 @@ class TestGroups:
             wait_until(lambda: beside(lambda: attempted(project)).result() == 1)
         wait_until(lambda: delivered(project) == attempted(project) == 2)
         assert len(project.receiver.requests) == 2
+
+    @needs_row_locks
+    def test_a_success_is_recorded_and_mailed_once_the_endpoints_row_is_unlocked(
+        self, project, pool, beside, mails
+    ):
+        app_id = project.add_endpoint(notify_email=ADDRESS)
+        fail_for_a_while(project, app_id)
+        project.receiver.succeed()
+        operations.retry(app_id)
+        with project.rolled_back():
+            project.store.lock_endpoints([app_id], wait=True)
+            pool(app_id)
+            wait_until(lambda: beside(lambda: delivered(project)).result() == 1)
+        wait_until(lambda: last_words(mails) == ["failing", "again"])
+        assert project.endpoint(app_id).failing_since is None
 
     def test_an_app_that_outruns_the_history_waits_for_it(
         self, site, project, pool, unblock, monkeypatch

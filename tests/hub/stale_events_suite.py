@@ -395,6 +395,25 @@ class TestExpiry:
         deliver_all()
         assert shop.customer().health(app_id).state == "healthy"
 
+    def test_an_endpoint_is_healthy_again_even_if_the_report_of_its_success_is_lost(
+        self, shop, monkeypatch
+    ):
+        app_id = shop.add_endpoint()
+        shop.publish(1)
+        deliver_all()
+        shop.publish(2, event_type="code")
+        fail_once(shop, app_id, 503)
+        shop.wait(600)
+        retry_now(app_id)
+        recover()
+        assert shop.customer().health(app_id).state == "failing"
+        with monkeypatch.context() as patch:  # As if the worker had died after the delivery.
+            patch.setattr(shop.hub, "update_health", lambda reports: set())
+            shop.publish(3)
+            deliver_all()
+        recover()
+        assert shop.customer().health(app_id).state == "healthy"
+
     def test_no_job_sends_the_event(self, shop):
         app_id, customer = shop.add_endpoint(), shop.customer()
         shop.publish("delivered", event_type="code")

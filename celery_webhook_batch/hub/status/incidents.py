@@ -1,8 +1,7 @@
 """Records in each endpoint's database row whether it is failing or gone, and since when.
 
-Every flush reports the endpoint's whole condition, not what has changed. So if a report is lost, or
-finds the row locked, the next report or the maintenance after the next recovery sweep repairs the
-row.
+Every flush reports the endpoint's whole condition, not what has changed. So if a report is lost,
+the next report or the maintenance after the next recovery sweep repairs the row.
 """
 
 import logging
@@ -27,31 +26,35 @@ logger = logging.getLogger(__name__)
 _MAX_PER_ROUND = 100
 
 
-def review(hub: HubContext, reports: Sequence[EndpointReport]) -> None:
+def review(hub: HubContext, reports: Sequence[EndpointReport]) -> set[str]:
     """Save to the endpoints' rows how their latest requests went, and queue mails about changes.
 
-    Each report comes from a flush, which is one run of sending an endpoint's events. A row that
-    another transaction has locked is skipped. Redis pauses an endpoint that answers 410. Once the
-    row records the 410, the pause in Redis is cleared.
+    Each report comes from a flush, which is one run of sending an endpoint's events. Redis pauses
+    an endpoint that answers 410. Once the row records the 410, the pause in Redis is cleared.
+
+    Return the app ids that were skipped, because another transaction has locked their rows.
     """
     now = hub.store.now()
     by_app_id = {
         report.condition.app_id: report for report in reports if _may_change_row(report, now)
     }
     if not by_app_id:
-        return
+        return set()
     empty = [app_id for app_id, report in by_app_id.items() if report.condition.is_empty]
     drained = set(empty) - {
         app_id for app_id, counts in hub.store.tallies(empty).items() if counts.waiting
     }
+    lifetimes = hub.settings.lifetimes
+    has_accepted = hub.store.delivered_since_last_expiry(drained) if lifetimes else set()
 
-    def was_skipped(endpoint: EndpointRecord) -> bool:
+    def is_drained(endpoint: EndpointRecord) -> bool:
         # An endpoint whose events expire because it is down must not pass for a working one.
-        return endpoint.app_id in drained and not endpoint.wants_any(hub.settings.lifetimes)
+        may_be_down = endpoint.wants_any(lifetimes) and endpoint.app_id not in has_accepted
+        return endpoint.app_id in drained and not may_be_down
 
     with hub.store.atomic():
         revisions = [
-            (old, _apply_report(old, by_app_id[old.app_id], was_skipped(old), now))
+            (old, _apply_report(old, by_app_id[old.app_id], is_drained(old), now))
             for old in hub.store.lock_endpoints(by_app_id.keys(), wait=False)
         ]
         _save_and_queue_mails(
@@ -62,6 +65,8 @@ def review(hub: HubContext, reports: Sequence[EndpointReport]) -> None:
     for _, new in revisions:
         if _is_newly_gone(by_app_id[new.app_id]):
             hub.store.after_commit(partial(redis_sync.restart, hub, new.app_id))
+    locked_or_deleted = by_app_id.keys() - {new.app_id for _, new in revisions}
+    return {endpoint.app_id for endpoint in hub.store.endpoints(locked_or_deleted)}
 
 
 def record_set_aside(hub: HubContext, reports: Sequence[EndpointReport]) -> None:
@@ -129,8 +134,8 @@ def _apply_report(
     """Return the endpoint's record, updated from a worker's report on its latest requests.
 
     `is_drained` means that no event is waiting for the endpoint, in Redis or in the database. The
-    endpoint then stops counting as failing. Pass false if the endpoint subscribes to an event type
-    that expires, since its backlog can become empty while it is still down.
+    endpoint then stops counting as failing. Pass false if the endpoint's events may have expired,
+    since it may then still be down.
     """
     seen, error, new = report.endpoint, report.condition.error, old
     if old.is_unverified or old.polls:
@@ -146,8 +151,8 @@ def _apply_report(
     if report.summary.has_delivered:
         new = replace(new, failing_since=None, last_error=None)
     elif is_drained and old.failing_since and not new.gone_at:
-        # The events were skipped or erased. Nobody knows whether the endpoint works, so no mail
-        # says that it does.
+        # The events were skipped or erased, or the report of their delivery was lost. It is not
+        # known that the endpoint works, so no mail says that it does.
         new = replace(new, failing_since=None, last_error=None, is_told_failing=False)
     if error is not None:
         new = replace(new, failing_since=new.failing_since or now, last_error=printable(error))

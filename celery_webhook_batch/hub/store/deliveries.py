@@ -62,6 +62,15 @@ def first_position(db: Database, state: str, column: str = "event_id") -> Sql:
     )
 
 
+def _last_position(db: Database, state: State) -> Sql:
+    """Return a subquery like that of `first_position`, but for the last event in this state."""
+    return Sql(
+        "(SELECT event_id FROM @deliveries AS last_one WHERE endpoint_id = endpoint.app_id "
+        "AND :in_state ORDER BY endpoint_id DESC, state DESC, event_id DESC LIMIT 1)",
+        in_state=db.dialect.equals("state", state),
+    )
+
+
 def _first_published(db: Database, state: State) -> Sql:
     """Return a subquery for when an endpoint's first event in this delivery state was published."""
     position = first_position(db, state)
@@ -277,6 +286,12 @@ class Deliveries(Events):
         """Return the app ids, among these, of the endpoints that have an unsent event."""
         rows = self._for_endpoints(app_ids, _first_not_sent(Sql("endpoint.app_id")))
         return [app_id for app_id, first in rows if first]
+
+    def delivered_since_last_expiry(self, app_ids: Collection[str]) -> set[str]:
+        """Return those app ids that have a delivered event which is newer than any expired one."""
+        positions = _last_position(self.db, "delivered"), _last_position(self.db, "expired")
+        rows = self._for_endpoints(app_ids, *positions)
+        return {app_id for app_id, delivered, expired in rows if (delivered or 0) > (expired or 0)}
 
     def first_published(self, app_id: str, state: State) -> datetime | None:
         """Return the publication time of the endpoint's oldest delivery that is in `state`.
