@@ -24,7 +24,9 @@ test: lint
 
 test-all: .venv/.ready
 	@$(DEV)/python -m harness.system redis rabbitmq postgresql pgbouncer mariadb chromium npm promtool
-	$(DEV)/pytest -m slow
+	$(DEV)/pytest -n 2 --dist worksteal -m slow --ignore tests/deployments/test_chaos.py
+	@# The fault run checks how soon requests stop, so it gets the machine to itself.
+	$(DEV)/pytest -m slow tests/deployments/test_chaos.py
 	TEST_DATABASE=postgres $(DEV)/pytest -n 3 --dist worksteal tests/contrib/django_app
 	TEST_DATABASE=postgres $(DEV)/pytest -m slow tests/contrib/django_app
 	TEST_DATABASE=mariadb $(DEV)/pytest -n 3 --dist worksteal tests/contrib/django_app
