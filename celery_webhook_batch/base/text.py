@@ -37,6 +37,11 @@ def milliseconds(seconds: float) -> str:
     return tr("{count} ms", count=number(round(1000 * seconds)))
 
 
+def capitalised(text: str) -> str:
+    """Return the text with its first letter in upper case, and the rest unchanged."""
+    return text[:1].upper() + text[1:]
+
+
 def sentences(*texts: str | None) -> str:
     """Join the texts with spaces, leaving out any that is empty or `None`."""
     return " ".join(filter(None, texts))

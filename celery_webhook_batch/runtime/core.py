@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 
 from celery import Celery
 
+from ..base.paging import pages
 from ..buffer import (
     Appender,
     DatabaseTokens,
@@ -260,10 +261,10 @@ class Runtime:
         Stop early if the broker is failing or the time runs out. The next sweep finds the rest.
         """
         scheduled, deadline = 0, time.monotonic() + max(self.settings.recovery_interval, 5)
-        for start in range(0, len(app_ids), _SWEEP_PAGE_SIZE):
+        for page in pages(app_ids, _SWEEP_PAGE_SIZE):
             # Another application may share the Redis and the prefix, and only it can send its own
             # events.
-            known_ids = self.routes.known_app_ids(app_ids[start : start + _SWEEP_PAGE_SIZE])
+            known_ids = self.routes.known_app_ids(page)
             scheduled += self.dispatch_flushes(self.schedule.announce(known_ids, self._lookahead))
             if self.publisher.cooldown.is_active or time.monotonic() > deadline:
                 break

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from ..base.encoding import PUBLISHED_PREFIX, AppId, clean_app_id
 from ..base.entries import without_headings
+from ..base.paging import pages
 from ..buffer import Append
 from ..delivery.composer import Composer
 from ..delivery.routes import Route
@@ -187,8 +188,8 @@ def _build_requests(
         raise UnknownApp(f"Endpoint {app_id!r} would get no request: {route.problem.rstrip('.')}.")
     composer = Composer(app_id, route, route.endpoint, runtime.sender)
     batch_size = route.limits.max_events if route.limits.envelope else 1
-    for start in range(0, len(events), batch_size):
-        request = composer.compose(composer.build_batch(events[start : start + batch_size]))
+    for page in pages(events, batch_size):
+        request = composer.compose(composer.build_batch(page))
         wire = BytesIO(cast(OutgoingRequest, request).wire)
         method = wire.readline().split()[0].decode()
         yield CapturedRequest(app_id, method, parse_headers(wire), wire.read())

@@ -4,16 +4,12 @@ from typing import Any
 
 from .. import operations
 from ..base.language import tr, tr_count
-from ..base.text import milliseconds, sentences
+from ..base.text import capitalised, milliseconds, sentences
 from ..hub.records import Count
 from ..hub.status.health import Health, count_text
 from ..hub.tenants.service import TenantWebhooks
 
 Service = TenantWebhooks[Any, Any, Any, Any]
-
-
-def capitalised(text: str) -> str:
-    return text[:1].upper() + text[1:]
 
 
 def describe_number(count: Count) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.db import connections, models, transaction
 
+from ...base.paging import pages
 from ...hub.events.watching import Key, Snapshot, Watch
 from .watching_fields import key_fields, stored_fields
 
@@ -79,8 +80,8 @@ class StoredRows:
         is_limited = connections[alias].vendor == "sqlite" or width > 1
         size = _SQLITE_PARAMETERS // width if is_limited else _PAGE_SIZE
         wanted = sorted(key if width > 1 else key[0] for key in keys)
-        for start in range(0, len(wanted), size):
-            rows |= self.read(alias, {"pk__in": wanted[start : start + size]}, prefetch)
+        for page in pages(wanted, size):
+            rows |= self.read(alias, {"pk__in": page}, prefetch)
         return rows
 
     def read(

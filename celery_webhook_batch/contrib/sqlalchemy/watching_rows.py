@@ -28,6 +28,7 @@ from sqlalchemy import (
 from sqlalchemy.orm import Mapper, Session, lazyload, load_only
 from sqlalchemy.sql.expression import Grouping
 
+from ...base.paging import pages
 from ...errors import ConfigurationError
 from ...hub.events.watching import Key, Snapshot, Watch
 from . import sessions
@@ -200,9 +201,7 @@ def _by_keys(
     """Yield copies of the query that together select the rows with these primary keys."""
     columns = mapper.primary_key
     query = query.select_from(mapper.persist_selectable).order_by(*columns)
-    page_size = _VALUES_IN_A_QUERY // len(columns)
-    for start in range(0, len(keys), page_size):
-        page = keys[start : start + page_size]
+    for page in pages(keys, _VALUES_IN_A_QUERY // len(columns)):
         # Each value is bound with its column's type, as the flush binds it.
         condition: ColumnElement[bool]
         if len(columns) == 1:

@@ -9,6 +9,7 @@ from typing import Any
 from ...base.concealing import conceals_variables
 from ...base.encoding import is_endpoint_id
 from ...base.language import tr
+from ...base.text import capitalised
 from ...config import parsing, secrets
 from ...errors import ConfigurationError, WrongState
 from ...formats.signers import HmacSigner
@@ -184,7 +185,7 @@ def _check_combination(hub: HubContext, endpoint: EndpointRecord) -> EndpointRec
     try:
         endpoint.as_endpoint().check_secrets(endpoint_format)
     except ConfigurationError as error:
-        raise InvalidEndpoint({"": str(error)[:1].upper() + str(error)[1:]}) from None
+        raise InvalidEndpoint({"": capitalised(str(error))}) from None
     return endpoint
 
 

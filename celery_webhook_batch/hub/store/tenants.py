@@ -39,15 +39,15 @@ class Tenants:
         return as_dict(self.db.select(columns, rest, among=among))
 
     def external_id(self, tenant: str) -> str | None:
-        found = self.db.select_among(["external_id"], _AMONG, "digest", [digest(tenant)])
-        return found[0][0] if found else None
+        found = self.db.column_among("external_id", _AMONG, "digest", [digest(tenant)])
+        return found[0] if found else None
 
     def add_external_id(self, tenant: str, external_id: str) -> str:
         """Save the tenant's AWS external id, unless it already has one. Return the stored id."""
         db, key = self.db, digest(tenant)
         with db.transaction():
             self.lock_standing(tenant)
-            [[stored]] = db.select_among(["external_id"], _AMONG + db.dialect.lock, "digest", [key])
+            [stored] = db.column_among("external_id", _AMONG + db.dialect.lock, "digest", [key])
             if not stored:
                 db.update("tenants", [key], {"external_id": external_id})
         return str(stored or external_id)

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ...base.text import format_duration, plural, printable
+from ...base.text import capitalised, format_duration, plural, printable
 from ...hub.endpoints.record import EndpointRecord
 from ...hub.records import DeliveryCounts
 from ...hub.search.search_terms import LONGEST_QUERY
@@ -18,7 +18,6 @@ from ...hub.status.health import Health
 from ...hub.status.roster import Entry
 from ...operations import Metrics
 from ..http_messages import WebResponse
-from ..outcomes import capitalised
 from ..portal import forms, paging
 from ..portal.wording import badge_of
 from . import lists, surveys, timeline_charts

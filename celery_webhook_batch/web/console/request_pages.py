@@ -5,7 +5,7 @@ from typing import Any
 from wtforms import StringField
 
 from ...base.published import decode_to_show
-from ...base.text import plural, sentences
+from ...base.text import capitalised, plural, sentences
 from ...errors import InvalidEvent, WebhookBatchError
 from ...hub.errors import NotFound
 from ...hub.history import past_requests
@@ -13,7 +13,6 @@ from ...hub.records import ListedRequest, PastAttempt
 from ...hub.search import event_search, search_terms
 from ...hub.store.sql import ALWAYS
 from ..http_messages import WebResponse
-from ..outcomes import capitalised
 from ..portal import forms, paging
 from ..portal.wording import attempt_row, pretty
 from . import lists, tenant_search

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ... import operations
-from ...base.text import format_duration, plural, printable, sentences
+from ...base.text import capitalised, format_duration, plural, printable, sentences
 from ...errors import WrongState
 from ...hub.errors import NotAllowed, NotFound
 from ...hub.status import roster
 from ...hub.status.health import Health
 from ...operations import AppStatus, Change
 from ..http_messages import WebResponse
-from ..outcomes import capitalised, describe_test
+from ..outcomes import describe_test
 from ..portal.wording import attempt_row, badge_of
 from . import surveys
 from .visit import StaffVisitor

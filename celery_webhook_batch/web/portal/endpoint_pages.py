@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from ...base.language import tr, tr_count
-from ...base.text import sentences
+from ...base.text import capitalised, sentences
 from ...config import catalogue
 from ...destinations import KINDS
 from ...hub.endpoints.changes import describe_suspension
@@ -17,7 +17,6 @@ from ...hub.status.health import Health
 from .. import actions
 from ..form_fields import as_json
 from ..http_messages import WebResponse
-from ..outcomes import capitalised
 from . import aws_setup, charts, diagnosis, field_choices, past_events, plan_limits
 from .visit import Visit
 from .wording import (

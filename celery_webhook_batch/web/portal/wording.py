@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any
 
 from ...base.language import tr, tr_later
-from ...base.text import milliseconds, sentences
+from ...base.text import capitalised, milliseconds, sentences
 from ...buffer.inspection import Attempt
 from ...config.catalogue import EventType
 from ...hub.endpoints.record import EndpointRecord
@@ -19,7 +19,7 @@ from ...hub.search import excerpts
 from ...hub.search.search_terms import Query
 from ...hub.status.health import Health
 from ..form_fields import has_secret_path, masked
-from ..outcomes import capitalised, describe_number
+from ..outcomes import describe_number
 from .plan_limits import history_text
 from .visit import Visit, Visitor
 
