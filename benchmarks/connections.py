@@ -22,6 +22,8 @@ from celery_webhook_batch import Endpoint, generate_secret
 from celery_webhook_batch.config.loading import load_settings
 from celery_webhook_batch.http import Sender
 
+from .rig import paced
+
 BODY = b'{"note":"%s"}' % (b"x" * 200)
 IDLE_SECONDS = 5
 
@@ -147,11 +149,9 @@ def compare(label, ca_path, urls, warm_up=(), rate=None):
         for url in warm_up:
             ours.post(endpoints[url])
             theirs.post(endpoints[url])
-        start, our_cpu, their_cpu = time.monotonic(), 0, 0
+        our_cpu, their_cpu = 0, 0
         other_threads_before = time.process_time() - time.thread_time()
-        for number, url in enumerate(urls):
-            if rate:
-                time.sleep(max(start + number / rate - time.monotonic(), 0))
+        for url in paced(urls, rate):
             before = time.thread_time()
             ours.post(endpoints[url])
             between = time.thread_time()

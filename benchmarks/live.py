@@ -17,7 +17,7 @@ from harness.processes import wait_until
 from .contenders import CONTENDERS
 from .hub_rig import django_on_postgres, hub_site, row, sql, start_worker
 from .receiver import host
-from .rig import event, family, percentile
+from .rig import event, family, paced, percentile
 
 TENANTS, DELAY_MS, HTTPS_HOSTS = 3000, 100, 1000
 FLAT_OUT_EVENTS, STEADY_SECONDS = 4000, 10
@@ -36,9 +36,7 @@ class Traffic:
         """Publish `rate` events a second, or flat out, until the database has the last result."""
         self.site.receiver.ask("reset")
         cpu_before, start = self.cpu_seconds(), time.monotonic()
-        for number in range(events):
-            if rate:
-                time.sleep(max(start + number / rate - time.monotonic(), 0))
+        for number in paced(range(events), rate):
             tenant = str(self._random.randrange(TENANTS))
             with transaction.atomic():
                 self.contender.publish("order.paid", event(number, timed=True), tenant=tenant)

@@ -93,5 +93,14 @@ def family(process):
     return [parent, *parent.children(recursive=True)]
 
 
+def paced(items, rate):
+    """Yield `rate` items a second, catching up after a delay. With no rate, yield them at once."""
+    start = time.monotonic()
+    for number, item in enumerate(items):
+        if rate:
+            time.sleep(max(start + number / rate - time.monotonic(), 0))
+        yield item
+
+
 def percentile(values, share):
     return sorted(values)[min(int(len(values) * share), len(values) - 1)]

@@ -8,7 +8,7 @@ from celery_webhook_batch import buffer_event, buffer_events, recover
 from harness.processes import ROOT
 
 from . import project
-from .rig import event, percentile, rig, start_worker
+from .rig import event, paced, percentile, rig, start_worker
 
 OURS, TASKS, BATCHES = "this package", "a task for each event", "celery-batches"
 THREADS = "a task for each event on 64 threads"
@@ -112,9 +112,8 @@ def latency():
     with rig() as site:
         site.app()
         start_worker(site)
-        start, count = time.monotonic(), 10_000
-        for n in range(count):
-            time.sleep(max(0, start + n / 1000 - time.monotonic()))
+        count = 10_000
+        for n in paced(range(count), 1000):
             buffer_event(n % 20, event(n, timed=True))
         site.receiver.wait_for(count)
         waits = [wait for waits in site.receiver.ask("latencies").values() for wait in waits]

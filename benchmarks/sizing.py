@@ -10,7 +10,7 @@ from harness.processes import celery
 from harness.site import DJANGO_PROJECT
 
 from .hub_rig import add_endpoints, django_on_postgres, hub_site, row, sql, start_worker
-from .rig import event, percentile
+from .rig import event, paced, percentile
 from .tenants import BYTES, DELAY_MS
 
 SECONDS, TENANTS, CALLS_A_SECOND = 15, 100, 100
@@ -37,8 +37,7 @@ def measure(events_in_a_call):
         site.process(celery(DJANGO_PROJECT, "beat"))
         database = psutil.Process(sql("SELECT pg_backend_pid()")).ppid()
         before, start, calls = used(), time.time(), SECONDS * CALLS_A_SECOND
-        for number in range(calls):
-            time.sleep(max(0, start + number / CALLS_A_SECOND - time.time()))
+        for number in paced(range(calls), CALLS_A_SECOND):
             pairs = [("order.paid", event(n, timed=not n)) for n in range(events_in_a_call)]
             with transaction.atomic():
                 publish_many(pairs, tenant=number % TENANTS)

@@ -5,7 +5,6 @@ It prints what the system holds, and how long events wait, in each sixth of that
 
 import random
 import sys
-import time
 from statistics import median
 
 import psutil
@@ -16,7 +15,7 @@ from harness.site import DJANGO_PROJECT
 
 from .contenders import CONTENDERS
 from .hub_rig import django_on_postgres, hub_site, row, sql
-from .rig import event, family, percentile
+from .rig import event, family, paced, percentile
 
 #: Each endpoint's log of attempts in Redis is full after 100 requests, which takes five minutes.
 TENANTS, RATE, DELAY_MS, PERIODS = 150, 50, 100, 6
@@ -56,9 +55,7 @@ def main():
         row(*COLUMNS)
         print("|---:" * len(COLUMNS) + "|")
         for period in range(1, PERIODS + 1):
-            start = time.monotonic()
-            for number in range(in_a_period):
-                time.sleep(max(start + number / RATE - time.monotonic(), 0))
+            for number in paced(range(in_a_period), RATE):
                 with transaction.atomic():
                     sender.publish("a", event(number, timed=True), tenant=str(choose(TENANTS)))
             site.receiver.wait_for(in_a_period)
